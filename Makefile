@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+SOURCE := configs envs rewards training launch
+
+.PHONY: setup quickstart test lint
+
+setup: .venv/.installed
+	@bash scripts/setup-sandbox.sh
+
+.venv/.installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("termrise needs Python 3.11 or later: make setup PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet "$$(grep '^torch==' constraints.txt)"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@if nvidia-smi -L >/dev/null 2>&1; then \
+		$(BIN)/python -c 'import sys, torch; torch.cuda.is_available() or sys.exit("This machine has a GPU that torch " + torch.__version__ + " cannot use. Install a CUDA build of torch that suits its driver into .venv, then run make setup again.")'; \
+	fi
+	@touch $@
+
+quickstart: setup
+	$(BIN)/termrise train quickstart
+
+test: setup lint
+	$(BIN)/pytest -q
+
+# mypy cannot follow the five folders into one namespace, so it reads them through links.
+lint: .venv/.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	@mkdir -p build/typed/termrise
+	@for folder in $(SOURCE); do ln -sfn ../../../$$folder build/typed/termrise/$$folder; done
+	cd build/typed && ../../$(BIN)/mypy --config-file ../../pyproject.toml -p termrise

@@ -1,0 +1,1 @@
+"""What a run is: the recipe's schema, its loader and the shipped recipes."""

@@ -1,0 +1,19 @@
+"""The two failures that reach a person as one message, without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(Exception):
+    """Bad input. The message names the file, the key and the fix. Exit status 2."""
+
+
+class MachineError(Exception):
+    """The machine or a service failed. Exit status 3."""
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """The end of a message about an unknown word: the nearest choice, or all of them."""
+    known = sorted(choices)
+    close = difflib.get_close_matches(word, known, n=1)
+    return f'did you mean "{close[0]}"?' if close else f"choose from: {', '.join(known)}"

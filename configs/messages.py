@@ -1,0 +1,59 @@
+"""Turns pydantic's findings into sentences for the person who wrote the file."""
+
+import json
+from typing import Any, get_args
+
+from pydantic import BaseModel
+from pydantic_core import ErrorDetails
+
+from .errors import suggest
+from .schema import Recipe
+from .stages import STAGE_KINDS
+
+_EXPECTED = {
+    "float": "a number",
+    "finite": "a finite number",
+    "int": "a whole number",
+    "bool": "true or false",
+    "tuple": "a list",
+    "dict": "keys with values",
+    "model": "keys with values",
+}
+
+
+def locate(problem: ErrorDetails) -> tuple[str | int, ...]:
+    """The key's path as the user wrote it, without the stage's kind that pydantic inserts."""
+    path = problem["loc"]
+    return path[:2] + path[3:] if path[:1] == ("stages",) else path
+
+
+def explain(problem: ErrorDetails, path: tuple[str | int, ...]) -> str:
+    key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).lstrip(".")
+    kind = problem["type"]
+    got = json.dumps(problem["input"], default=str, skipkeys=True)[:80]
+    if kind == "union_tag_invalid":
+        tag = str(problem["input"]["kind"])
+        return f'{key}.kind: unknown stage "{tag}"; {suggest(tag, STAGE_KINDS)}'
+    if kind == "union_tag_not_found":
+        return f"{key}.kind: missing; choose from: {', '.join(STAGE_KINDS)}"
+    if kind == "extra_forbidden":
+        text = f"unknown key; {suggest(str(path[-1]), _keys_beside(problem['loc']))}"
+    elif kind == "missing":
+        text = "missing; add it"
+    elif kind == "value_error":
+        text = problem["msg"].removeprefix("Value error, ")
+    elif expected := _EXPECTED.get(kind.split("_")[0]):
+        text = f"expected {expected}, got {got}"
+    else:
+        text = f"{problem['msg'].replace('Input should be', 'expected')}, got {got}"
+    return f"{key}: {text}" if key else text
+
+
+def _keys_beside(path: tuple[str | int, ...]) -> list[str]:
+    section: Any = Recipe
+    if path[0] == "stages":
+        section, path = STAGE_KINDS[str(path[2])], path[3:]
+    for part in path[:-1]:
+        annotation = section.model_fields[part].annotation
+        section = next(t for t in (annotation, *get_args(annotation)) if isinstance(t, type) and issubclass(t, BaseModel))
+    return [*section.model_fields, *(["extends"] if section is Recipe else [])]

@@ -1,0 +1,128 @@
+"""The recipe. docs/recipes.md explains each key."""
+
+from collections import Counter
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from .section import Count, Fraction, Names, Positive, Section, Share, Size
+from .stages import RsrStage, StageConfig
+
+
+class Run(Section):
+    dir: str = Field("runs/default", min_length=1)
+    seed: Count = 0
+    deterministic: bool = False
+
+
+class Model(Section):
+    name: str = Field(min_length=1)
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    freeze_embeddings: bool = False
+    micro_batch_tokens: Size = 2048
+
+
+class Builtin(Section):
+    """How many instances to generate for each split."""
+
+    families: Names = ()
+    seed: Count = 0
+    train: Size = 840
+    validation: Count = 0
+    test: Size = 280
+    unseen_phrasing: Count = 56
+    unseen_family: Count = 40
+
+
+class Tasks(Section):
+    path: Names = Field(("builtin",), min_length=1)
+    validation_path: Names = ()
+    test_path: Names = ()
+    validation_share: Share = 0.0
+    test_share: Share = 0.2
+    builtin: Builtin = Builtin()
+
+
+class Sandbox(Section):
+    kind: str = "bubblewrap"
+    pass_env: Names = ()
+    memory_mb: Size = 2048
+    storage_mb: Size = 2048
+    max_processes: Size = 256
+    max_output_bytes: Size = 10_000
+    command_timeout_s: Positive | None = None
+    agent_timeout_s: Positive = 3600.0
+    reward_key: str = "reward"
+    pass_threshold: float = 1.0
+
+
+class Rollout(Section):
+    protocol: str = "bash"
+    one_line: bool = False
+    concurrency: Size = 64
+    max_turns: Size = 50
+    max_reply_tokens: Size = 1024
+    max_context_tokens: Size = 8192
+    cache_tokens: Size = 32768
+    error_retries: Count = 1
+
+
+class Eval(Section):
+    temperature: Positive = 1.0
+    top_p: Fraction = 1.0
+
+
+class Endpoint(Section):
+    url: str = Field(pattern=r"^https?://")
+    model: str
+    api_key_env: str = "OPENAI_API_KEY"
+    timeout_s: Positive = 300.0
+    retries: Count = 4
+
+
+class Wandb(Section):
+    mode: Literal["auto", "offline", "disabled"] = "auto"
+    project: str = "termrise"
+
+
+class Recipe(Section):
+    format_version: Literal[1] = 1
+    run: Run = Run()
+    model: Model
+    tasks: Tasks = Tasks()
+    sandbox: Sandbox = Sandbox()
+    rollout: Rollout = Rollout()
+    eval: Eval = Eval()
+    endpoint: Endpoint | None = None
+    wandb: Wandb = Wandb()
+    stages: tuple[StageConfig, ...] = ()
+
+    def stage_names(self) -> list[str]:
+        """`rsr-1`, `rpr-1`, `rsr-2`, ...: each stage's kind, and its number among that kind."""
+        seen: Counter[str] = Counter()
+        names = []
+        for stage in self.stages:
+            seen[stage.kind] += 1
+            names.append(f"{stage.kind}-{seen[stage.kind]}")
+        return names
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        if self.rollout.max_reply_tokens >= self.rollout.max_context_tokens:
+            raise ValueError("rollout.max_reply_tokens: must be below rollout.max_context_tokens")
+        if self.tasks.test_share + self.tasks.validation_share >= 1:
+            raise ValueError("tasks.test_share: together with tasks.validation_share it leaves nothing to train on")
+        has_critic = False
+        for index, stage in enumerate(self.stages):
+            if isinstance(stage, RsrStage):
+                if self.endpoint is None and "endpoint" in (stage.rewrite.planner, stage.rewrite.judge):
+                    raise ValueError(f"stages[{index}].rewrite: uses an endpoint; set endpoint.url and endpoint.model")
+            elif stage.advantage == "gae":
+                key = f"stages[{index}].critic.cold_start"
+                if stage.critic.cold_start and has_critic:
+                    raise ValueError(f"{key}: would discard the critic that an earlier stage trained; set it to false")
+                if not stage.critic.cold_start and not has_critic:
+                    raise ValueError(f"{key}: no earlier stage leaves a critic; set it to true to start a new one")
+                has_critic = True
+        return self

@@ -1,0 +1,1 @@
+"""Language models that are reached over HTTP."""

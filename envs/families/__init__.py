@@ -1,0 +1,1 @@
+"""Seeded generators of shell tasks, built from (scenario, skill) steps."""

@@ -1,0 +1,96 @@
+"""Turns a recipe's task sources into splits."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import get_args
+
+from ...configs.errors import UserError
+from ...configs.schema import Tasks
+from ..families.generate import Split, choose_families, generate
+from ..seeds import derive_seed
+from ..tasks.read import Broken, read_task, read_tasks
+from ..tasks.task import Task
+from ..tasks.write import Draft, write_task
+
+BUILTIN = "builtin"
+
+
+@dataclass(frozen=True)
+class Sources:
+    """The user's tasks as read, and the built-in ones before they are written."""
+
+    tasks: dict[Split, list[Task]]
+    drafts: dict[Split, list[Draft]]
+    broken: list[Broken]
+
+    def counts(self) -> dict[Split, int]:
+        counts = {split: len(self.tasks.get(split, ())) + len(self.drafts.get(split, ())) for split in get_args(Split)}
+        return {split: count for split, count in counts.items() if count}
+
+    def write(self, folder: Path) -> dict[Split, list[Task]]:
+        """Writes the built-in tasks under `folder`, and returns every split's tasks."""
+        return {
+            split: self.tasks.get(split, [])
+            + [read_task(write_task(draft, folder / split)) for draft in self.drafts.get(split, ())]
+            for split in self.counts()
+        }
+
+
+def read_sources(config: Tasks) -> Sources:
+    named: dict[Split, Sequence[str]] = {
+        "test": config.test_path,
+        "validation": config.validation_path,
+        "train": [path for path in config.path if path != BUILTIN],
+    }
+    keys = {"test": "tasks.test_path", "validation": "tasks.validation_path", "train": "tasks.path"}
+    folders = {split: [Path(path).expanduser().resolve() for path in paths] for split, paths in named.items()}
+    tasks: dict[Split, list[Task]] = defaultdict(list)
+    broken: list[Broken] = []
+    held_out: set[str] = set()
+    for split, paths in folders.items():
+        try:
+            found, unreadable = read_tasks(paths, taken={task.name for group in tasks.values() for task in group})
+        except UserError as error:
+            raise UserError(f"{keys[split]}: {error}") from error
+        if paths and not found:
+            causes = "".join(f"\n  {item.reason}" for item in unreadable[:5])
+            raise UserError(f"{keys[split]}: no readable task in {', '.join(named[split])}; each needs a task.toml{causes}")
+        broken += unreadable
+        tasks[split] = [task for task in found if task.lineage not in held_out]
+        broken += [Broken(t.name, f"its lineage is held out, so it is left out of {split}") for t in found if t.lineage in held_out]
+        held_out |= {task.lineage for task in tasks[split]}
+    if not config.test_path:
+        _split_off(tasks, "test", config.test_share)
+    if not config.validation_path:
+        _split_off(tasks, "validation", config.validation_share)
+    sources = Sources(tasks, _builtin(config) if BUILTIN in config.path else {}, broken)
+    if "train" not in sources.counts():
+        raise UserError("tasks.path: every task is also held out, which leaves none to train on; add others")
+    if "test" not in sources.counts():
+        raise UserError("tasks.test_path: no task is left to test on; name a folder, add tasks or raise tasks.test_share")
+    return sources
+
+
+def _split_off(tasks: dict[Split, list[Task]], split: Split, share: float) -> None:
+    """Moves whole lineages out of training by their hash: at least one, and never all."""
+    place = {task.lineage: derive_seed(split, task.lineage) / 2**32 for task in tasks["train"]}
+    if not share or len(place) < 2:
+        return
+    ordered = sorted(place, key=place.__getitem__)
+    moved = {ordered[0], *(lineage for lineage in ordered[:-1] if place[lineage] < share)}
+    tasks[split] = [task for task in tasks["train"] if task.lineage in moved]
+    tasks["train"] = [task for task in tasks["train"] if task.lineage not in moved]
+
+
+def _builtin(config: Tasks) -> dict[Split, list[Draft]]:
+    builtin = config.builtin
+    try:
+        families = choose_families("train", builtin.families)
+    except UserError as error:
+        raise UserError(f"tasks.builtin.families: {error}") from error
+    return {
+        split: list(generate(getattr(builtin, split), builtin.seed, split, () if split == "unseen_family" else families))
+        for split in get_args(Split)
+    }

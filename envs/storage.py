@@ -1,0 +1,61 @@
+"""Atomic writes, and the version that every stored record carries."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ..configs.errors import UserError
+
+FORMAT_VERSION = 1
+
+
+@contextmanager
+def atomically(path: Path) -> Iterator[Path]:
+    """Yields a path to write a file or folder at. It replaces `path` only if the block ends well."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.partial")
+    _remove(draft)
+    try:
+        yield draft
+        if draft.is_dir():
+            _remove(path)
+        os.replace(draft, path)
+    finally:
+        _remove(draft)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomically(path) as draft, draft.open("w", encoding="utf-8") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def stamped(record: dict[str, Any], indent: int | None = None) -> str:
+    return json.dumps({"format_version": FORMAT_VERSION, **record}, indent=indent, allow_nan=False) + "\n"
+
+
+def write_record(path: Path, record: dict[str, Any]) -> None:
+    write_text(path, stamped(record, indent=1))
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    try:
+        record = json.loads(path.read_bytes())
+        version = int(record.pop("format_version"))
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise UserError(f"{path}: missing, damaged or not written by termrise ({error})") from error
+    if version > FORMAT_VERSION:
+        raise UserError(f"{path}: has format version {version} and this termrise reads {FORMAT_VERSION}; upgrade it")
+    return record
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

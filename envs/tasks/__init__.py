@@ -1,0 +1,1 @@
+"""Harbor task directories: reading them, and admitting them to a pool."""

@@ -1,0 +1,1 @@
+"""From the state that an agent leaves to a verdict."""

@@ -1,0 +1,1 @@
+"""From a verdict to a number. Nothing here does I/O."""

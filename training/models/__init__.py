@@ -1,0 +1,1 @@
+"""The actor and the critic, and how episodes are fed to them."""

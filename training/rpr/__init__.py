@@ -1,0 +1,1 @@
+"""RPR: PPO with a critic that lives across stages."""

@@ -1,0 +1,1 @@
+"""RSR: supervised training on the model's own verified, rewritten successes."""
