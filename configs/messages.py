@@ -55,5 +55,7 @@ def _keys_beside(path: tuple[str | int, ...]) -> list[str]:
         section, path = STAGE_KINDS[str(path[2])], path[3:]
     for part in path[:-1]:
         annotation = section.model_fields[part].annotation
-        section = next(t for t in (annotation, *get_args(annotation)) if isinstance(t, type) and issubclass(t, BaseModel))
+        section = next(
+            t for t in (annotation, *get_args(annotation)) if isinstance(t, type) and issubclass(t, BaseModel)
+        )
     return [*section.model_fields, *(["extends"] if section is Recipe else [])]

@@ -65,7 +65,7 @@ class RprStage(Section):
     favour_mixed: bool = False
     temperature: Positive = 1.0
     reward: str = "spr"
-    divisors: dict[str, Positive] = {}
+    divisors: dict[str, Positive] = Field(default_factory=dict)
     advantage: Literal["gae", "grpo"] = "gae"
     gamma: Fraction = 1.0
     gae_lambda: Fraction = 1.0

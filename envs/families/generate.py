@@ -1,6 +1,5 @@
 """Generates the tasks of a split."""
 
-
 import itertools
 import re
 from collections.abc import Iterator, Sequence

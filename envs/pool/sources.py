@@ -56,10 +56,16 @@ def read_sources(config: Tasks) -> Sources:
             raise UserError(f"{keys[split]}: {error}") from error
         if paths and not found:
             causes = "".join(f"\n  {item.reason}" for item in unreadable[:5])
-            raise UserError(f"{keys[split]}: no readable task in {', '.join(named[split])}; each needs a task.toml{causes}")
+            raise UserError(
+                f"{keys[split]}: no readable task in {', '.join(named[split])}; each needs a task.toml{causes}"
+            )
         broken += unreadable
         tasks[split] = [task for task in found if task.lineage not in held_out]
-        broken += [Broken(t.name, f"its lineage is held out, so it is left out of {split}") for t in found if t.lineage in held_out]
+        broken += [
+            Broken(t.name, f"its lineage is held out, so it is left out of {split}")
+            for t in found
+            if t.lineage in held_out
+        ]
         held_out |= {task.lineage for task in tasks[split]}
     if not config.test_path:
         _split_off(tasks, "test", config.test_share)
@@ -69,7 +75,9 @@ def read_sources(config: Tasks) -> Sources:
     if "train" not in sources.counts():
         raise UserError("tasks.path: every task is also held out, which leaves none to train on; add others")
     if "test" not in sources.counts():
-        raise UserError("tasks.test_path: no task is left to test on; name a folder, add tasks or raise tasks.test_share")
+        raise UserError(
+            "tasks.test_path: no task is left to test on; name a folder, add tasks or raise tasks.test_share"
+        )
     return sources
 
 
@@ -91,6 +99,8 @@ def _builtin(config: Tasks) -> dict[Split, list[Draft]]:
     except UserError as error:
         raise UserError(f"tasks.builtin.families: {error}") from error
     return {
-        split: list(generate(getattr(builtin, split), builtin.seed, split, () if split == "unseen_family" else families))
+        split: list(
+            generate(getattr(builtin, split), builtin.seed, split, () if split == "unseen_family" else families)
+        )
         for split in get_args(Split)
     }

@@ -1,0 +1,48 @@
+"""The `termrise` command, and its exit statuses."""
+
+import resource
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import typer
+
+from ...configs.errors import MachineError, UserError
+from ...configs.schema import Sandbox
+from ...envs.sandbox.probe import require_sandbox
+from . import tasks, training
+from .console import say, show_log
+
+app = typer.Typer(
+    help="Turn an open model and a folder of terminal tasks into a better terminal agent.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command("train")(training.train)
+app.command("eval")(training.evaluate)
+app.add_typer(tasks.app, name="tasks")
+
+
+def main() -> None:
+    show_log()
+    with suppress(ValueError, OSError):  # each live sandbox holds several descriptors
+        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 65536), hard))
+    with _exit_statuses():
+        app(prog_name="termrise")
+
+
+def check_sandbox() -> None:
+    """The last step of `make setup`."""
+    with _exit_statuses():
+        require_sandbox(Sandbox())
+
+
+@contextmanager
+def _exit_statuses() -> Iterator[None]:
+    try:
+        yield
+    except (UserError, MachineError, OSError) as error:
+        say(f"error: {error}")
+        sys.exit(2 if isinstance(error, UserError) else 3)

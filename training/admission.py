@@ -1,0 +1,45 @@
+"""Takes a run's tasks through the gate, and says which were left out."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from ..configs.errors import UserError
+from ..configs.schema import Sandbox
+from ..envs.families.generate import Split
+from ..envs.storage import write_record
+from ..envs.tasks.gate import gate_all
+from ..envs.tasks.read import Broken
+from ..envs.tasks.task import Task
+from .tracking import Progress
+
+_log = logging.getLogger(__name__)
+_NAMED = 10
+
+
+def admit(
+    splits: Mapping[Split, Sequence[Task]],
+    broken: Sequence[Broken],
+    config: Sandbox,
+    progress: Progress,
+    record: Path | None,
+) -> tuple[dict[Split, list[Task]], dict[str, int]]:
+    """The admitted tasks of each split, and how many checks each has."""
+    tasks = [task for group in splits.values() for task in group]
+    with progress("gate", len(tasks)) as advance:
+        admissions = gate_all(tasks, config, advance)
+    if record:
+        write_record(record, {"gated": list(map(asdict, admissions)), "unread": list(map(asdict, broken))})
+    skipped = [*broken, *(Broken(result.name, result.reason) for result in admissions if not result.ok)]
+    for task in skipped[:_NAMED] if record else skipped:
+        _log.warning("skipped %s: %s", task.name, task.reason)
+    checks = {result.name: result.checks for result in admissions if result.ok}
+    unproven = sum(result.ok and not result.proven for result in admissions)
+    listed = f"; {record} has them all" if record and skipped else ""
+    _log.info("%d tasks admitted (%d unproven), %d skipped%s", len(checks), unproven, len(skipped), listed)
+    admitted = {split: [task for task in group if task.name in checks] for split, group in splits.items()}
+    for split in ("train", "test"):
+        if split in admitted and not admitted[split]:
+            raise UserError(f"tasks.path: the gate admitted no {split} task; `termrise tasks check` gives the reasons")
+    return admitted, checks

@@ -1,0 +1,75 @@
+"""The W&B mirror. It never prompts, and no failure of it stops a run."""
+
+import logging
+import netrc
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from ..configs.schema import Wandb
+
+_log = logging.getLogger(__name__)
+
+
+class Mirror:
+    def __init__(self, config: Wandb, folder: Path, run_id: str, recipe: dict[str, Any]) -> None:
+        self._run: Any = None
+        mode = choose_mode(config)
+        if mode == "disabled":
+            return
+        with self._harmless():
+            import wandb  # slow to import
+
+            self._run = wandb.init(
+                project=config.project,
+                name=folder.name,
+                id=run_id,
+                resume="allow" if mode == "online" else None,
+                dir=folder,
+                mode=mode,
+                config=recipe,
+                settings=wandb.Settings(silent=True, console="off", init_timeout=30),
+            )
+            # An axis of our own: W&B drops points whose built-in step goes back, as it does after a resume.
+            self._run.define_metric("step")
+            self._run.define_metric("*", step_metric="step")
+            _log.info("W&B: %s", self._run.url if mode == "online" else f"offline, in {folder / 'wandb'}")
+
+    def log(self, step: int, metrics: Mapping[str, float | None]) -> None:
+        if self._run:
+            with self._harmless():
+                self._run.log({"step": step, **{name: value for name, value in metrics.items() if value is not None}})
+
+    def close(self) -> None:
+        if self._run:
+            with self._harmless():
+                self._run.finish()
+
+    @contextmanager
+    def _harmless(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._run = None
+            _log.warning("W&B is off for the rest of this run, and metrics.jsonl goes on: %s", error)
+
+
+def choose_mode(config: Wandb) -> str:
+    if config.mode != "auto":
+        return config.mode
+    if (asked := os.environ.get("WANDB_MODE")) in ("offline", "disabled"):
+        return asked
+    return "online" if _logged_in() else "offline"
+
+
+def _logged_in() -> bool:
+    if os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):
+        return True
+    try:
+        hosts = netrc.netrc(os.environ.get("NETRC")).hosts
+    except (OSError, netrc.NetrcParseError):
+        return False
+    return urlsplit(os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")).netloc in hosts

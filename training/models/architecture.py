@@ -1,0 +1,30 @@
+"""What differs between model architectures."""
+
+from torch import Tensor
+from transformers import PreTrainedModel
+
+
+def has_plain_attention(model: PreTrainedModel) -> bool:
+    """Whether a mask alone decides what each token sees. Only then can sequences share one row."""
+    config = model.config.get_text_config()
+    layers = set(getattr(config, "layer_types", None) or ["sliding" if getattr(config, "sliding_window", None) else ""])
+    return (
+        layers <= {"", "full_attention"}
+        and model.is_backend_compatible()
+        and config._attn_implementation == "sdpa"
+        and not getattr(model, "_is_stateful", False)
+        and not getattr(config, "attn_logit_softcapping", None)
+        and not getattr(config, "kv_lora_rank", None)
+    )
+
+
+def output_logits(model: PreTrainedModel, hidden: Tensor) -> Tensor:
+    """hidden [tokens, width] -> fp32 logits [tokens, vocabulary]. `load_actor` checks it against the model's own."""
+    config = model.config.get_text_config()
+    logits = model.get_output_embeddings()(hidden).float()
+    scale = (getattr(config, "logit_scale", None) or 1) / (getattr(config, "logits_scaling", None) or 1)
+    if scale != 1:
+        logits = logits * scale
+    if cap := getattr(config, "final_logit_softcapping", None):
+        logits = cap * (logits / cap).tanh()
+    return logits

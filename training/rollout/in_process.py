@@ -1,0 +1,144 @@
+"""The in-process sampler: continuous batching over its own copy of the weights."""
+
+import asyncio
+import copy
+import random
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers import PreTrainedModel
+
+from ..models.architecture import has_plain_attention, output_logits
+from .decoders import Growing, PrefixDecoder, SeparateDecoder
+from .episode import Span
+from .sampler import Request
+
+# Always the same thread, because each thread that runs torch starts its own team of workers.
+_MODEL_THREAD = ThreadPoolExecutor(1, "sampler")
+
+
+@dataclass(eq=False)
+class _Running:
+    request: Request
+    result: asyncio.Future[Span]
+    sequence: Growing
+    rng: random.Random
+    logprobs: list[float] = field(default_factory=list)
+    finished: bool = False
+
+    @property
+    def room(self) -> int:
+        return len(self.request.ids) + self.request.max_tokens
+
+
+class InProcessSampler:
+    """With `lockstep`, a step waits for every seated caller, so batches do not depend on timing."""
+
+    def __init__(self, model: PreTrainedModel, dtype: torch.dtype, cache_tokens: int, lockstep: bool) -> None:
+        self._model = copy.deepcopy(model).eval().requires_grad_(False)
+        for parameter in self._model.parameters():  # not the buffers: rotary frequencies need fp32
+            parameter.data = parameter.data.to(dtype)
+        shared = has_plain_attention(model)
+        self._decoder = PrefixDecoder(self._model, cache_tokens) if shared else SeparateDecoder(self._model)
+        self._cache_tokens, self._lockstep = cache_tokens, lockstep
+        self.version = 0
+        self._seats = 0
+        self._waiting: list[_Running] = []
+        self._active: list[_Running] = []
+        self._changed = asyncio.Event()
+        self._server: asyncio.Task[None] | None = None
+
+    async def sample(self, request: Request) -> Span:
+        result = asyncio.get_running_loop().create_future()
+        running = _Running(request, result, Growing(list(request.ids)), random.Random(request.seed))
+        if running.room > self._cache_tokens:
+            raise ValueError(f"a request of {running.room} tokens cannot fit a cache of {self._cache_tokens}")
+        self._waiting.append(running)
+        self._changed.set()
+        if self._server is None or self._server.done():
+            self._changed = asyncio.Event()
+            self._server = asyncio.create_task(self._serve())
+        return await result
+
+    def load(self, weights: Mapping[str, Tensor]) -> None:
+        assert not self._active, "weights change only between batches"
+        self._model.load_state_dict(weights)
+        self._decoder.clear()
+        self.version += 1
+
+    @contextmanager
+    def seat(self) -> Iterator[None]:
+        self._seats += 1
+        try:
+            yield
+        finally:
+            self._seats -= 1
+            self._changed.set()
+
+    async def _serve(self) -> None:
+        try:
+            while self._waiting or self._active:
+                if self._lockstep and len(self._waiting) + len(self._active) < self._seats:
+                    self._changed.clear()
+                    await self._changed.wait()
+                    continue
+                self._admit()
+                await asyncio.get_running_loop().run_in_executor(_MODEL_THREAD, self._step)
+                for running in self._active:
+                    if running.finished and not running.result.done():
+                        running.result.set_result(self._reply(running))
+                self._active = [running for running in self._active if not running.result.done()]
+        except Exception as error:  # every caller must hear of it, or it would wait for ever
+            for running in self._waiting + self._active:
+                if not running.result.done():
+                    running.result.set_exception(error)
+            self._waiting, self._active = [], []
+            self._decoder.clear()
+
+    def _admit(self) -> None:
+        """Takes waiting requests for as long as each one's longest reply is sure to fit the cache."""
+        if self._lockstep:
+            self._waiting.sort(key=lambda running: running.request.seed)
+        free = self._cache_tokens - sum(running.room for running in self._active)
+        while self._waiting and self._waiting[0].room <= free:
+            free -= self._waiting[0].room
+            self._active.append(self._waiting.pop(0))
+        self._active.sort(key=lambda running: running.request.ids)  # neighbours then share the most
+
+    @torch.inference_mode()
+    def _step(self) -> None:
+        indices, hidden = self._decoder.advance([running.sequence for running in self._active])
+        ready = [self._active[index] for index in indices]
+        if not ready:
+            return
+        settings = [(running.request.temperature, running.request.top_p, running.rng.random()) for running in ready]
+        tokens, logprobs = choose(output_logits(self._model, hidden), *torch.tensor(settings, device=hidden.device).T)
+        for running, token, logprob in zip(ready, tokens.tolist(), logprobs.tolist(), strict=True):
+            running.sequence.ids.append(token)
+            running.logprobs.append(logprob)
+            running.finished = token in running.request.stop_ids or len(running.logprobs) == running.request.max_tokens
+
+    def _reply(self, running: _Running) -> Span:
+        ids = np.array(running.sequence.ids[len(running.request.ids) :], np.int32)
+        return Span("reply", ids, np.array(running.logprobs, np.float32), np.full(len(ids), self.version, np.int32))
+
+
+def choose(logits: Tensor, temperature: Tensor, top_p: Tensor, uniform: Tensor) -> tuple[Tensor, Tensor]:
+    """Samples by inverting the distribution, so a row's token depends on its own random number alone.
+
+    logits [rows, vocabulary]; the others [rows]. Returns the tokens and their log-probs, each [rows].
+    """
+    probs = (logits / temperature[:, None]).softmax(-1)
+    if (top_p < 1).any():
+        ranked, order = probs.sort(-1, descending=True)
+        beyond = (ranked.cumsum(-1) - ranked >= top_p[:, None]) & (top_p[:, None] < 1)
+        probs = probs.scatter(-1, order, ranked.masked_fill(beyond, 0))
+    cumulative = probs.cumsum(-1)
+    total = cumulative[:, -1:]
+    tokens = torch.searchsorted(cumulative, uniform.clamp(1e-12, 1)[:, None] * total).clamp(max=probs.shape[1] - 1)
+    return tokens[:, 0], (probs.gather(-1, tokens) / total).log()[:, 0]

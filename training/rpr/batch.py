@@ -1,0 +1,59 @@
+"""A step's episodes, as flat tensors over their generated tokens."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from ..models.packing import Pack, Packer
+from ..rollout.episode import Episode
+from .maths import episode_mean_weights
+
+
+@dataclass(frozen=True)
+class Minibatch:
+    packs: list[Pack]
+    tokens: slice
+    """Its part of the batch's flat tensors."""
+    weights: Tensor
+
+
+class Batch:
+    """`group` is the data-parallel group whose ranks hold the rest of the step's episodes."""
+
+    def __init__(self, episodes: Sequence[Episode], packer: Packer, group: dist.ProcessGroup | None = None) -> None:
+        self._episodes, self._packer, self._group = episodes, packer, group
+        self.turn_lengths = [[len(span.ids) for span in episode.replies] for episode in episodes]
+        self.lengths = [sum(turns) for turns in self.turn_lengths]
+        replies = [span for episode in episodes for span in episode.replies]
+        self.sampler_logprobs = torch.from_numpy(np.concatenate([span.logprobs for span in replies])).to(packer.device)
+        self.versions = torch.from_numpy(np.concatenate([span.versions for span in replies])).to(packer.device)
+
+    def minibatches(self, count: int) -> Iterator[Minibatch]:
+        """Runs of neighbouring episodes, which keeps rollouts of one task, and their shared prompt, together."""
+        for indices in np.array_split(range(len(self._episodes)), min(count, len(self._episodes))):
+            first, end = indices[0], indices[-1] + 1
+            segments = [(s.ids, s.generated) for episode in self._episodes[first:end] for s in episode.segments]
+            tokens = slice(sum(self.lengths[:first]), sum(self.lengths[:end]))
+            weights = episode_mean_weights(self.lengths[first:end], self._across_ranks(len(indices)))
+            if self._group is not None:
+                weights *= self._group.size()  # data parallelism averages the ranks' gradients
+            yield Minibatch(self._packer(segments), tokens, weights.to(self._packer.device))
+
+    @torch.no_grad()
+    def predict(self, model: Callable[[Pack], Tensor]) -> Tensor:
+        """A model's output for every generated token, [tokens]."""
+        result = torch.empty_like(self.sampler_logprobs)
+        for pack in self._packer([(s.ids, s.generated) for episode in self._episodes for s in episode.segments]):
+            result[pack.places] = model(pack)
+        return result
+
+    def _across_ranks(self, count: int) -> int:
+        if self._group is None:
+            return count
+        total = torch.tensor(count, device=self._packer.device)
+        dist.all_reduce(total, group=self._group)
+        return int(total)

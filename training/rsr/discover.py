@@ -1,0 +1,64 @@
+"""Discovery: attempts under several scaffolds, of which the verified successes are kept."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import cycle
+
+from ...configs.plugins import resolve
+from ...configs.stages import Discovery
+from ...envs.tasks.task import Task
+from ...envs.trajectory import Trajectory
+from ..rollout.episode import Episode
+from ..rollout.examples import demonstrate
+from ..rollout.loop import Job
+from ..rollout.policy import Exchange, Sampling
+from ..rollout.scaffolds import SCAFFOLDS, Scaffold
+from ..stage import Context
+from ..tracking import episode_metrics
+
+
+@dataclass(frozen=True)
+class Success:
+    task: Task
+    episode: Episode
+
+
+def discover(config: Discovery, context: Context, funnel: Counter[str]) -> list[Success]:
+    """With `enough_per_family`, each round goes to the families that still lack successes."""
+    kinds = [resolve(name, SCAFFOLDS, "discovery.scaffolds") for name in config.scaffolds]
+    examples = {kind: _examples(kind, config, context) for kind in kinds}
+    scaffolds = cycle(kinds)
+    found: list[Success] = []
+    with context.tracker.progress(f"{context.name} discovery", config.attempts) as advance:
+        for number in range(config.rounds):
+            weights = None
+            if config.enough_per_family:
+                have = Counter(success.task.family for success in found)
+                weights = {family: max(0, config.enough_per_family - have[family]) for family in context.pool.families}
+                if not any(weights.values()):
+                    break
+            size = len(range(number, config.attempts, config.rounds))
+            jobs = []
+            for draw, task in enumerate(context.pool.draw(size, context.seed("discovery", number), weights)):
+                kind = next(scaffolds)
+                seed = context.seed("discovery", number, task.name, draw)
+                scaffold = partial(kind, task.hints if config.hints else ())
+                jobs.append(Job(task, seed, Sampling(config.temperature), scaffold, examples[kind]))
+            episodes = context.roll_out(jobs, advance)
+            for job, episode in zip(jobs, episodes, strict=True):
+                success = episode.trajectory.verdict.success
+                for suffix in ("", f"/{episode.trajectory.scaffold}"):
+                    funnel.update({f"attempts{suffix}": 1, f"successes{suffix}": int(success)})
+                if success:
+                    found.append(Success(job.task, episode))
+            context.tracker.log(context.name, "discovery", episode_metrics(episodes))
+    return found
+
+
+def _examples(kind: type[Scaffold], config: Discovery, context: Context) -> list[Exchange]:
+    def scaffold_for(example: Trajectory, hints: Sequence[str]) -> Scaffold:
+        return kind(hints if config.hints else ())
+
+    return demonstrate(context.rollouts.protocol, scaffold_for) if config.examples else []

@@ -1,0 +1,97 @@
+"""The RSR stage: discover, plan, screen, re-execute, train."""
+
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from ...configs.stages import RsrStage
+from ...envs.trajectory import Trajectory
+from ..rollout.episode import Episode
+from ..rollout.scaffolds import Scaffold
+from ..stage import Context, State
+from .discover import discover
+from .rewrite import Rewriter
+from .runbook import Guided
+from .sft import example, fine_tune
+
+T = TypeVar("T")
+_log = logging.getLogger(__name__)
+_STEPS = (
+    "attempts",
+    "successes",
+    "selected",
+    "runbooks",
+    "runbooks_screened",
+    "executions",
+    "executions_passed",
+    "executions_audited",
+    "sft_episodes",
+)
+
+
+class Rsr:
+    def __init__(self, config: RsrStage, context: Context) -> None:
+        self._config, self._context = config, context
+        self._funnel = Counter(dict.fromkeys(_STEPS, 0))
+
+    def run(self, state: State) -> State:
+        config, context, funnel = self._config, self._context, self._funnel
+        rewriter = Rewriter(config.rewrite, context, funnel)
+
+        successes = self._best(discover(config.discovery, context, funnel), lambda found: found.episode.trajectory)
+        plain = [found for found in successes if found.episode.trajectory.scaffold == Scaffold.name]
+        plans = rewriter.plan([found for found in successes if found not in plain])
+        redone = rewriter.execute(plans)
+        episodes = self._best([found.episode for found in plain] + redone, lambda episode: episode.trajectory)
+
+        funnel.update(selected=len(successes), sft_episodes=len(episodes))
+        context.tracker.log(context.name, "funnel", dict(funnel))
+        _log.info("%s: %s", context.name, ", ".join(f"{funnel[step]} {step.replace('_', ' ')}" for step in _STEPS))
+        return self._train(state, [episode.without_scaffolding() for episode in episodes])
+
+    def _best(self, items: Sequence[T], trajectory_of: Callable[[T], Trajectory]) -> list[T]:
+        """Within `sft`'s bounds, each family's cleanest: those that ended by a claim, then the fewest failures."""
+        limits = self._config.sft
+        families: dict[str, list[T]] = defaultdict(list)
+        for item in sorted(items, key=lambda item: _untidiness(trajectory_of(item))):
+            trajectory = trajectory_of(item)
+            # Failures of a helped success do not count: its runbook leaves them out.
+            rewritten_next = trajectory.scaffold not in (Scaffold.name, Guided.name)
+            if (
+                rewritten_next
+                or limits.max_failed_commands is None
+                or trajectory.failed_turns <= limits.max_failed_commands
+            ):
+                families[trajectory.family].append(item)
+        return [item for group in families.values() for item in group[: limits.max_per_family]]
+
+    def _train(self, state: State, episodes: Sequence[Episode]) -> State:
+        context = self._context
+        model = context.load_actor(state)
+        if episodes:
+            rows = [(e.trajectory.task, example(segment)) for e in episodes for segment in e.segments]
+            context.keep("sft", [{"task": task, **row} for task, row in rows])
+            fine_tune(model, [row for _, row in rows], self._config.sft, context)
+            context.rollouts.policy.sampler.load(model.state_dict())
+        else:
+            _log.warning("%s: %s The weights are left as they were.", context.name, self._advice())
+        return replace(state, actor=context.save_actor(model))
+
+    def _advice(self) -> str:
+        funnel = self._funnel
+        if not funnel["successes"]:
+            return (
+                f"found no success in {funnel['attempts']} attempts. Try more discovery.attempts, discovery.hints and "
+                "discovery.examples, a higher rollout.max_turns, easier tasks or a stronger model."
+            )
+        return (
+            f"none of {funnel['successes']} successes survived rewriting; {self._context.folder}/rewrites.jsonl says "
+            "why. Try rewrite.planner=extract, rewrite.show=stepwise, more rewrite.executions or a higher "
+            "sft.max_failed_commands."
+        )
+
+
+def _untidiness(trajectory: Trajectory) -> tuple[bool, int, int]:
+    return trajectory.stop != "claimed", trajectory.failed_turns, len(trajectory.turns)
