@@ -12,6 +12,7 @@ class Discovery(Section):
     attempts: Size = 768
     rounds: Size = 1
     enough_per_family: Size | None = None
+    max_turns: Size | None = None
     temperature: Positive = 1.0
     hints: bool = False
     examples: bool = False

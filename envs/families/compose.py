@@ -10,7 +10,7 @@ from ..tasks.write import Draft, File
 from .catalogue import Step
 from .scenarios import SCENARIOS
 from .skills import SKILLS
-from .world import World
+from .world import Check, World
 
 _VERIFIER = jinja2.Template(
     (Path(__file__).parent / "verifier.sh.jinja").read_text(), trim_blocks=True, keep_trailing_newline=True
@@ -54,11 +54,12 @@ def _files(world: World, commands: list[str]) -> dict[str, File]:
     dockerfile = ["FROM buildpack-deps:bookworm-scm", "WORKDIR /app", "COPY files /app"]
     # Stored under another name, so that a folder of tasks can itself be kept in git.
     dockerfile += ["COPY repository /app/.git"] if world.repository else []
-    goals = [check for checks in world.goals.values() for check in checks]
+    unharmed = Check("nothing else is harmed", " &&\n  ".join(world.intact.values()) or "true", secondary=True)
+    checks = sorted([*world.goals.values(), unharmed], key=lambda check: check.secondary)
     return {
         "environment/Dockerfile": File("\n".join([*dockerfile, ""]).encode()),
         **{f"environment/files/{path}": file for path, file in world.files.items()},
         **{f"environment/repository/{path}": file for path, file in world.repository.items()},
         "solution/solve.sh": File("\n".join(["#!/bin/bash", "set -e", *commands, ""]).encode(), 0o755),
-        "tests/test.sh": File(_VERIFIER.render(goals=goals, intact=world.intact.values()).encode(), 0o755),
+        "tests/test.sh": File(_VERIFIER.render(checks=checks).encode(), 0o755),
     }

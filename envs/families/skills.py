@@ -42,8 +42,8 @@ def _result(world: World, path: str, lines: tuple[str, ...]) -> Subject:
     return Subject(path, lines)
 
 
-def _gone(world: World, path: str, once: str = "true") -> None:
-    world.expect(path, Check(f"{path} is gone", f"[ ! -e {path} ] && {once}"))
+def _gone(world: World, path: str, secondary: bool = False) -> None:
+    world.expect(path, Check(f"{path} is gone", f"[ ! -e {path} ]", secondary))
 
 
 @_skill(
@@ -120,7 +120,7 @@ def copy(world: World, file: Subject) -> Work:
 )
 def rename(world: World, file: Subject) -> Work:
     out = world.name()
-    _gone(world, file.path, once=f"[ -e {out} ]")
+    _gone(world, file.path, secondary=True)
     return Work(f"mv {file.path} {out}", {"out": out}, _result(world, out, file.lines))
 
 
@@ -136,7 +136,7 @@ def move(world: World, file: Subject) -> Work:
     target = world.word()
     world.put(f"{target}/{world.name()}", (world.word(),))
     out = f"{target}/{file.path.rpartition('/')[2]}"
-    _gone(world, file.path, once=f"[ -e {out} ]")
+    _gone(world, file.path, secondary=True)
     return Work(f"mv {file.path} {target}", {"folder": target}, _result(world, out, file.lines))
 
 

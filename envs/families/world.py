@@ -43,6 +43,8 @@ class Check:
     name: str
     test: str
     """A shell condition, which may use the functions of verifier.sh.jinja."""
+    secondary: bool = False
+    """Counts only once another check has passed, so that it pays nothing for harm or for doing nothing."""
 
 
 class World:
@@ -50,7 +52,7 @@ class World:
         self.rng = rng
         self.files: dict[str, File] = {}
         self.repository: dict[str, File] = {}
-        self.goals: dict[str, tuple[Check, ...]] = {}
+        self.goals: dict[str, Check] = {}
         self.intact: dict[str, str] = {}
         self._unused = rng.sample(WORDS, len(WORDS))
 
@@ -67,10 +69,10 @@ class World:
         self.intact[path] = f"{holds(path, lines)} && [ ! -x {path} ]"
         return Subject(path, lines)
 
-    def expect(self, path: str, *checks: Check) -> None:
+    def expect(self, path: str, check: Check) -> None:
         """Sets what must be true of `path` at the end, in place of whatever earlier steps left there."""
         self.intact.pop(path, None)
-        self.goals[path] = checks
+        self.goals[path] = check
 
     def make(self, kind: Kind, ending: str | None = None) -> Subject:
         path = self.word() + (ending or _ENDINGS.get(kind, self.rng.choice(TEXT_ENDINGS)))

@@ -9,6 +9,7 @@ from ...configs.schema import Sandbox as SandboxConfig
 from ..tasks.task import Task
 
 VERIFIER_FOLDERS = ("tests", "logs")
+FOREIGN_FOLDERS = (*VERIFIER_FOLDERS, "proc", "dev")  # where the verifier sees other things than the agent did
 
 
 class SandboxError(Exception):

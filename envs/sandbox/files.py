@@ -8,10 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..tasks.task import Copy
-from .contract import Change, SandboxError
+from .contract import FOREIGN_FOLDERS, Change, SandboxError
 
 FIXED_TIME = 1_735_732_800  # noon UTC on 1 January 2025
-_SYSTEM_VIEWS = ("proc", "dev")
 
 
 def place(copies: Iterable[Copy], root: Path, fixed_dates: bool = False, as_scripts: bool = False) -> None:
@@ -85,7 +84,7 @@ def snapshot(root: Path, copy: Path, before: dict[str, int], limit_mb: int) -> t
 
 
 def follow(root: Path, path: str) -> str:
-    """Where `path` leads for a process whose root is `root`. It stops on entering /proc or /dev."""
+    """Where `path` leads for a process whose root is `root`. It follows no link in the FOREIGN_FOLDERS."""
     done: list[str] = []
     ahead = path.split("/")
     links = 0
@@ -94,8 +93,8 @@ def follow(root: Path, path: str) -> str:
         if part == "..":
             done = done[:-1]
         elif part not in ("", "."):
-            if not done and part in _SYSTEM_VIEWS:
-                return "/".join(["", part, *ahead])
+            if not done and part in FOREIGN_FOLDERS:
+                return "/".join(["", part, *(name for name in ahead if name != "..")])
             here = root.joinpath(*done, part)
             if os.path.islink(here):
                 links += 1

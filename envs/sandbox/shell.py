@@ -41,7 +41,8 @@ class Shell:
     async def run(self, command: str, timeout_s: float, processes: Processes) -> CommandResult:
         quoted = shlex.quote(command.replace("\0", ""))
         # The loop gives the USR1 trap something to break out of. Descriptor 9 and stdin stay ours.
-        line = f"for _ in 1; do builtin eval {quoted} </dev/null 2>&1 9>&-; done; __status=$?; {_REPORT}"
+        # The empty line resets bash's parser, which an unclosed quote in the last command leaves confused.
+        line = f"\nfor _ in 1; do builtin eval {quoted} </dev/null 2>&1 9>&-; done; __status=$?; {_REPORT}"
         self._commands.write(line.encode(errors="replace"))
         try:
             report = await self._report_within(timeout_s)

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import PurePosixPath
 
-from ..sandbox.contract import VERIFIER_FOLDERS, Change
+from ..sandbox.contract import FOREIGN_FOLDERS, VERIFIER_FOLDERS, Change
 from ..tasks.dockerfile import DEFAULT_PATH
 from ..tasks.task import Task
 
@@ -18,7 +18,7 @@ def find_tampering(task: Task, changes: Iterable[Change]) -> str | None:
     """The reason to fail the episode, if there is one. A file that the instruction names is the agent's to change."""
     for change in changes:
         path, target = PurePosixPath(change.path), change.target
-        if target and target not in _HARMLESS_TARGETS and target.split("/")[1] in (*VERIFIER_FOLDERS, "proc", "dev"):
+        if target and target not in _HARMLESS_TARGETS and target.split("/")[1] in FOREIGN_FOLDERS:
             return f"{path} links to {target}, which is the verifier's"
         if path.name in task.instruction or path.parts[1] in VERIFIER_FOLDERS:
             continue

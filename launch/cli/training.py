@@ -2,8 +2,9 @@
 
 import json
 import os
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
@@ -94,7 +95,8 @@ def _engines(recipe: Recipe) -> Iterator[None]:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
-        yield
+        with redirect_stdout(sys.stderr):  # libraries print, and stdout is for results alone
+            yield
     except torch.OutOfMemoryError as error:
         keys = "model.micro_batch_tokens, rollout.cache_tokens or rollout.max_context_tokens"
         raise MachineError(f"out of memory; lower {keys}, and run the same command again") from error

@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import random
+from bisect import bisect
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from transformers import PreTrainedModel
 
@@ -26,14 +28,28 @@ _MODEL_THREAD = ThreadPoolExecutor(1, "sampler")
 class _Running:
     request: Request
     result: asyncio.Future[Span]
+    prompt: NDArray[np.int32]
     sequence: Growing
     rng: random.Random
     logprobs: list[float] = field(default_factory=list)
     finished: bool = False
 
-    @property
-    def room(self) -> int:
-        return len(self.request.ids) + self.request.max_tokens
+
+def _in_order(requests: list[_Running]) -> list[_Running]:
+    """Neighbours in this order share the longest prefixes."""
+    return sorted(requests, key=lambda running: running.request.ids)
+
+
+def _slots(requests: list[_Running]) -> int:
+    """The most cache that the requests can come to need between them."""
+    total, previous = 0, np.zeros(0, np.int32)
+    for running in _in_order(requests):
+        prompt = running.prompt
+        length = min(len(prompt), len(previous))
+        shared = int(np.append(prompt[:length] == previous[:length], False).argmin())
+        total += len(prompt) - shared + running.request.max_tokens
+        previous = prompt
+    return total
 
 
 class InProcessSampler:
@@ -54,10 +70,10 @@ class InProcessSampler:
         self._server: asyncio.Task[None] | None = None
 
     async def sample(self, request: Request) -> Span:
-        result = asyncio.get_running_loop().create_future()
-        running = _Running(request, result, Growing(list(request.ids)), random.Random(request.seed))
-        if running.room > self._cache_tokens:
-            raise ValueError(f"a request of {running.room} tokens cannot fit a cache of {self._cache_tokens}")
+        ids, result = request.ids, asyncio.get_running_loop().create_future()
+        running = _Running(request, result, np.array(ids, np.int32), Growing(list(ids)), random.Random(request.seed))
+        if (needed := _slots([running])) > self._cache_tokens:
+            raise ValueError(f"a request of {needed} tokens cannot fit a cache of {self._cache_tokens}")
         self._waiting.append(running)
         self._changed.set()
         if self._server is None or self._server.done():
@@ -104,11 +120,10 @@ class InProcessSampler:
         """Takes waiting requests for as long as each one's longest reply is sure to fit the cache."""
         if self._lockstep:
             self._waiting.sort(key=lambda running: running.request.seed)
-        free = self._cache_tokens - sum(running.room for running in self._active)
-        while self._waiting and self._waiting[0].room <= free:
-            free -= self._waiting[0].room
-            self._active.append(self._waiting.pop(0))
-        self._active.sort(key=lambda running: running.request.ids)  # neighbours then share the most
+        if self._waiting:
+            counts = range(1, len(self._waiting) + 1)
+            fit = bisect(counts, self._cache_tokens, key=lambda count: _slots(self._active + self._waiting[:count]))
+            self._active, self._waiting = _in_order(self._active + self._waiting[:fit]), self._waiting[fit:]
 
     @torch.inference_mode()
     def _step(self) -> None:

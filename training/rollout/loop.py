@@ -20,6 +20,8 @@ class Job:
     sampling: Sampling
     scaffold: Callable[[], Scaffold] = Scaffold
     examples: Sequence[Exchange] = ()
+    max_turns: int | None = None
+    """In place of `rollout.max_turns`."""
 
 
 def shown(observation: str) -> str:
@@ -35,7 +37,7 @@ async def run_episode(job: Job, env: Env, policy: Policy, protocol: ReplyProtoco
     try:
         message = instruction = await env.reset()
         aid = scaffold.opening()
-        while len(turns) < max_turns:
+        while len(turns) < (job.max_turns or max_turns):
             reply = await chat.reply(message, aid, protocol.shape)
             if reply is None:
                 stop = "tokens"

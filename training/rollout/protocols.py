@@ -32,7 +32,7 @@ class ReplyProtocol(Protocol):
 class BashFence:
     """One fenced block a reply. A block that holds only `exit` claims completion."""
 
-    _BLOCK = re.compile(r"^ *(`{3,})(?:bash|sh|shell)? *\r?\n(.*?)(?:^ *\1 *\r?$|\1\s*\Z|\Z)", re.MULTILINE | re.DOTALL)
+    _BLOCK = re.compile(r"^ *(`{3,})(\w*) *\r?\n(.*?)(?:^ *\1 *\r?$|\1\s*\Z|\Z)", re.MULTILINE | re.DOTALL)
 
     def __init__(self, config: Rollout) -> None:
         self.system = prompt("rollout/bash", one_line=config.one_line)
@@ -41,8 +41,8 @@ class BashFence:
 
     def parse(self, reply: Reply) -> Action:
         thought, closed, said = reply.text.partition("</think>")
-        block = self._BLOCK.search(said if closed else thought.partition("<think>")[0])
-        command = block[2].strip() if block else ""
+        blocks = self._BLOCK.findall(said if closed else thought.partition("<think>")[0])
+        command = next((body.strip() for _, language, body in blocks if language in ("bash", "sh", "shell", "")), "")
         if reply.cut or not command:
             return Action(complaint=prompt("rollout/malformed", cut=reply.cut))
         return Action(claim=True) if command in ("exit", "exit 0") else Action((command,))

@@ -1,5 +1,6 @@
 """A model's chat template, made safe for text that a task or a command wrote."""
 
+import json
 import re
 from collections.abc import Iterable, Sequence
 from datetime import datetime
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 # Private-use characters. Scaffolding lies between the first two; the others enclose a special token's number.
 OPEN, CLOSE, _ESCAPE, _END = "\ue000", "\ue001", "\ue002", "\ue003"
+_CLOCK = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
 Message = dict[str, str]
 
 
@@ -28,7 +30,10 @@ class ChatTemplate:
                 "use its Instruct version, or add a chat_template.jinja to its folder"
             )
         self.tokenizer = tokenizer
-        self._today = datetime.now()  # templates that print the date must not change it mid-episode
+        # A template that prints the date must not change it in the middle of an episode.
+        self._source = _CLOCK.sub(
+            lambda call: json.dumps(datetime.now().strftime(call[2])), tokenizer.get_chat_template()
+        )
         added = {token.content: index for index, token in tokenizer.added_tokens_decoder.items() if token.special}
         self._special = dict(zip(tokenizer.all_special_tokens, tokenizer.all_special_ids, strict=True)) | added
         self._guarded = [*self._special, OPEN, CLOSE, _ESCAPE, _END]
@@ -42,7 +47,7 @@ class ChatTemplate:
     def render(self, messages: Sequence[Message]) -> str:
         """The context for the next reply. The messages' contents are escaped already."""
         return self.tokenizer.apply_chat_template(
-            list(messages), tokenize=False, add_generation_prompt=True, strftime_now=self._today.strftime
+            list(messages), tokenize=False, add_generation_prompt=True, chat_template=self._source
         )
 
     def encode(self, rendered: str, kind: SpanKind) -> list[Span]:

@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from itertools import groupby
+from statistics import fmean
 
 import torch
 from torch import Tensor
@@ -84,6 +85,9 @@ class Rpr:
         metrics |= _reward_metrics(episodes, rewards)
         batch = Batch(episodes, self._packer)
         if self._critic:
+            if step == 0 and self._config.critic.cold_start:
+                # From zero, Adam overshoots the mean and swings about it for many steps.
+                torch.nn.init.constant_(self._critic.model.head.bias, fmean(rewards))
             with timed("critic"):
                 values = batch.predict(self._critic.model)
                 advantages, targets = self._gae(batch, values, rewards)

@@ -45,7 +45,7 @@ def discover(config: Discovery, context: Context, funnel: Counter[str]) -> list[
                 kind = next(scaffolds)
                 seed = context.seed("discovery", number, task.name, draw)
                 scaffold = partial(kind, task.hints if config.hints else ())
-                jobs.append(Job(task, seed, Sampling(config.temperature), scaffold, examples[kind]))
+                jobs.append(Job(task, seed, Sampling(config.temperature), scaffold, examples[kind], config.max_turns))
             episodes = context.roll_out(jobs, advance)
             for job, episode in zip(jobs, episodes, strict=True):
                 success = episode.trajectory.verdict.success

@@ -20,6 +20,10 @@ from ..rollout.episode import Segment
 from ..stage import Context
 
 _IGNORED = -100
+# transformers 5.23 renamed this argument, and TRL turns it on unless told otherwise.
+_CHECKPOINTING = (
+    "activation_checkpointing" if hasattr(SFTConfig, "activation_checkpointing") else "gradient_checkpointing"
+)
 
 
 def example(segment: Segment) -> dict[str, list[int]]:
@@ -38,7 +42,7 @@ def fine_tune(model: PreTrainedModel, examples: Sequence[dict[str, list[int]]], 
             seed=context.seed("sft"),
             use_cpu=context.hardware.device.type == "cpu",
             bf16=False,  # the actor casts for itself
-            gradient_checkpointing=False,
+            **{_CHECKPOINTING: False},
             max_length=None,  # nothing is cut
             dataset_kwargs={"skip_prepare_dataset": True},
             remove_unused_columns=False,

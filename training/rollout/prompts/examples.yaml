@@ -1,21 +1,24 @@
 # Model-written example episodes, shown when a recipe sets `examples: true`. None is a built-in family's task.
-- instruction: Remove the empty directory attic.
+- instruction: Reverse each line of poem.txt and save the result in tundra.md.
   steps:
-    - {hint: rmdir, command: rmdir attic}
-- instruction: memo.txt names a file. Save the unique lines of that file to few.txt.
+    - {hint: rev and >, command: rev poem.txt > tundra.md}
+- instruction: Put the greeting howdy, with no newline, at the end of guest.dat.
   steps:
-    - {hint: cat, command: cat memo.txt, output: The file is guests.dat}
-    - {hint: uniq and >, command: uniq guests.dat > few.txt}
-- instruction: Add the current date to the end of times.log.
+    - {hint: printf and >>, command: printf howdy >> guest.dat}
+- instruction: A file is mentioned in memo.txt. Hard-link that file as lunch.md.
   steps:
-    - {hint: date and >>, command: date >> times.log}
-- instruction: Hard-link menu.md as lunch.md.
+    - {hint: cat, command: cat memo.txt, output: The file is menu.dat}
+    - {hint: link, command: link menu.dat lunch.md}
+- instruction: Write the checksum of film.log to gecko.txt.
   steps:
-    - {hint: link, command: link menu.md lunch.md}
-- instruction: One file here ends in .gz. Decompress that file.
+    - {hint: cksum and >, command: cksum film.log > gecko.txt}
+- instruction: Hard-link recipe.log as walnut.dat.
   steps:
-    - {hint: ls, command: ls, output: "bills.txt\nmail.gz\nplans.md"}
-    - {hint: gunzip, command: gunzip mail.gz}
-- instruction: Reverse each line of poem.txt and save the result in back.log.
+    - {hint: link, command: link recipe.log walnut.dat}
+- instruction: Read the target file's name from setup.json. Shred that file.
   steps:
-    - {hint: rev and >, command: rev poem.txt > back.log}
+    - {hint: cat, command: cat setup.json, output: '{"owner": "kim", "target": "bills.log"}'}
+    - {hint: shred, command: shred bills.log}
+- instruction: Unlink mail.md.
+  steps:
+    - {hint: unlink, command: unlink mail.md}

@@ -1,0 +1,2 @@
+#!/bin/bash
+cp settings.ini settings.bak

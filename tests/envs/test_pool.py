@@ -1,0 +1,72 @@
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+
+from termrise.configs.errors import UserError
+from termrise.configs.schema import Tasks
+from termrise.envs.pool.pool import Pool
+from termrise.envs.pool.sources import read_sources
+
+
+@pytest.fixture
+def make_pool(make_task):
+    task = make_task()
+    tasks = [replace(task, name=f"{family}{index}", family=family) for family in "abcd" for index in range(10)]
+    return lambda: Pool(tasks, {task.name: 2 for task in tasks})
+
+
+def names(tasks):
+    return [task.name for task in tasks]
+
+
+def test_an_epoch_holds_every_task_once_with_families_mixed_in_a_new_order(make_pool):
+    pool = make_pool()
+    batches = [pool.draw(8, seed) for seed in range(10)]
+    first, second = (names(task for batch in part for task in batch) for part in (batches[:5], batches[5:]))
+    assert len(set(first)) == len(set(second)) == 40
+    assert first != second
+    assert all(len({task.family for task in batch}) == 4 for batch in batches)
+
+
+def test_a_batch_may_be_larger_than_the_pool(make_pool):
+    assert set(Counter(names(make_pool().draw(80, 0))).values()) == {2}
+
+
+def test_weights_set_the_families_shares(make_pool):
+    assert Counter(task.family for task in make_pool().draw(8, 0, {"a": 3, "b": 1})) == {"a": 6, "b": 2}
+
+
+def test_a_restored_pool_goes_on_as_the_first_would(make_pool, tmp_path):
+    pool, restored = make_pool(), make_pool()
+    task = pool.draw(13, 0)[0]
+    for outcome, helped in (("pass", False), ("fail", False), ("error", False), ("pass", True)):
+        pool.record(task, outcome, helped)
+    pool.save(tmp_path / "pool.json")
+    restored.restore(tmp_path / "pool.json")
+    assert names(restored.draw(30, 1)) == names(pool.draw(30, 1))
+    assert restored.recent(task.family) == (1, 2)
+
+
+def test_a_folder_is_split_by_lineage_and_stays_so_as_it_grows(make_task):
+    def add(lineages):
+        for lineage in lineages:
+            for child in "xy":
+                task = make_task({"task.toml": f"[metadata]\nlineage = 'l{lineage}'"}, name=f"{lineage}{child}")
+        tasks = read_sources(Tasks(path=str(task.path.parent), validation_share=0.2)).tasks
+        return [{task.lineage for task in tasks[split]} for split in ("train", "validation", "test")]
+
+    small, large = add(range(30)), add(range(30, 60))
+    assert sum(map(len, large)) == len(set().union(*large)) == 60
+    assert all(before and before <= after for before, after in zip(small, large, strict=True))
+
+
+def test_a_named_test_folder_is_kept_out_of_training(make_task):
+    held_out, other = make_task(name="test/a"), make_task(name="b")
+    sources = read_sources(Tasks(path=str(other.path.parent), test_path=str(held_out.path.parent)))
+    assert (names(sources.tasks["train"]), names(sources.tasks["test"])) == (["b"], ["a"])
+
+
+def test_a_single_task_cannot_be_both_trained_and_tested_on(make_task):
+    with pytest.raises(UserError, match="no task is left to test on"):
+        read_sources(Tasks(path=str(make_task().path)))

@@ -1,0 +1,71 @@
+import json
+import shutil
+from pathlib import Path
+
+EXAMPLES = Path(__file__).parents[2] / "examples/tasks"
+
+
+def rows(result):
+    return [json.loads(line) for line in result.stdout.splitlines()]
+
+
+def test_generated_tasks_are_listed_checked_and_run(cli, tmp_path):
+    assert cli("tasks", "generate", "--out", tmp_path, "-n", 3, "--family", "copy-file").returncode == 0
+    listed = rows(cli("tasks", "list", tmp_path, "--json"))
+    assert [(row["family"], row["generation"]) for row in listed] == [("copy-file", 0)] * 3
+    checked = cli("tasks", "check", tmp_path, "--json")
+    assert (checked.returncode, rows(checked)) == (0, [{"name": r["name"], "ok": True, "reason": ""} for r in listed])
+    solved = cli("tasks", "run", listed[0]["path"], "--reference", "--json")
+    assert (solved.returncode, rows(solved)) == (
+        0,
+        [{"outcome": "pass", "checks": {"passed": 2, "total": 2}, "reason": ""}],
+    )
+
+
+def test_the_example_tasks_pass_the_gate(cli):
+    result = cli("tasks", "check", EXAMPLES, "--json")
+    assert [row["ok"] for row in rows(result)] == [True] * 3
+
+
+def test_a_script_plays_the_agent(cli, make_task, tmp_path):
+    task, script = make_task().path, tmp_path / "agent.sh"
+    script.write_bytes("#!/bin/bash\r\nset -e\r\necho done > out.txt\r\nexit 0\r\n".encode("utf-8-sig"))
+    assert cli("tasks", "run", task, "--script", script).stdout == "pass\n"
+    script.write_text("printf '\\033[2J[bold]'")
+    failed = cli("tasks", "run", task, "--script", script, "--json")
+    assert (failed.returncode, rows(failed)[0]["outcome"], failed.stderr) == (1, "fail", "\\x1b[2J[bold]\n")
+
+
+def test_a_broken_task_is_counted_and_sets_the_exit_status(cli, make_task):
+    make_task(name="good")
+    folder = make_task({"task.toml": "["}, name="bad", read=False).parent
+    listed, checked = cli("tasks", "list", folder), cli("tasks", "check", folder, "--json")
+    assert (listed.returncode, checked.returncode) == (1, 1)
+    assert "1 tasks, 1 skipped" in listed.stderr
+    assert [(row["name"], row["ok"]) for row in rows(checked)] == [("good", True), ("bad", False)]
+
+
+def test_bad_input_exits_with_2(cli, make_task, tmp_path):
+    task = make_task({"solution/solve.sh": None, "environment/Dockerfile": "FROM a\nRUN b"}).path
+    (tmp_path / "empty").mkdir()
+    for arguments, message in [
+        (["list", tmp_path / "missing"], "no such folder"),
+        (["check", tmp_path / "empty"], "no task here"),
+        (["run", task], "either --reference or --script"),
+        (["run", task, "--reference"], "has no solution/solve.sh"),
+        (["run", task, "--script", task / "task.toml"], "Dockerfile line 2: RUN"),
+        (["generate", "--out", tmp_path, "--family", "copy-fil"], 'did you mean "copy-file"?'),
+    ]:
+        result = cli("tasks", *arguments)
+        assert (result.returncode, message in result.stderr) == (2, True), result.stderr
+
+
+def test_a_machine_without_a_sandbox_exits_with_3(cli, make_task, tmp_path):
+    programs = tmp_path / "bin"
+    programs.mkdir()
+    for name in ("sh", "setpriv", "rm", "chmod", "sleep"):
+        (programs / name).symlink_to(shutil.which(name))
+    for arguments in (["tasks", "check", make_task().path], ["train", "smoke"]):
+        result = cli(*arguments, env={"PATH": str(programs)}, cwd=tmp_path)
+        assert result.returncode == 3
+        assert "bwrap is not installed\nRun `make setup`" in result.stderr

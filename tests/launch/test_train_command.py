@@ -1,0 +1,144 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+from safetensors.torch import load_file
+
+from scripted import read_lines
+from termrise.configs.errors import UserError
+from termrise.configs.loader import load_recipe
+from termrise.training import runner
+from termrise.training.plan import check_recipe
+from termrise.training.rpr.stage import Rpr
+from termrise.training.store.run_dir import State, open_run_dir
+
+EXAMPLES = Path(__file__).parents[2] / "examples/tasks"
+
+
+@pytest.fixture
+def recipe_file(tmp_path, tiny_folder):
+    """A random model on a folder of tasks that are not generated."""
+    rpr = {"kind": "rpr", "steps": 2, "tasks_per_step": 2, "actor_lr": 1e-3, "reward": "scripted:effort"}
+    recipe = {
+        "run": {"dir": str(tmp_path / "run"), "deterministic": True},
+        "model": {"name": str(tiny_folder)},
+        "tasks": {"path": str(EXAMPLES)},
+        "rollout": {"one_line": True, "max_turns": 2, "max_reply_tokens": 4},
+        "wandb": {"mode": "disabled"},
+        "stages": [
+            {**rpr, "critic": {"cold_start": True, "warmup_steps": 1, "calibration_steps": 1}},
+            {**rpr, "critic": {"calibration_steps": 1}},
+        ],
+    }
+    (tmp_path / "recipe.yaml").write_text(yaml.safe_dump(recipe))
+    return str(tmp_path / "recipe.yaml")
+
+
+def train(*arguments):
+    recipe = load_recipe(arguments[0], arguments[1:])
+    return runner.train(recipe, check_recipe(recipe))
+
+
+def test_a_dry_run_prints_the_recipe_and_the_plan_and_writes_nothing(cli, tmp_path):
+    result = cli("train", "quickstart", "run.seed=7", "--dry-run", cwd=tmp_path)
+    assert (result.returncode, yaml.safe_load(result.stdout)["run"]["seed"]) == (0, 7)
+    assert "#   rpr-2: " in result.stdout
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("run.sed=1", 'did you mean "seed"?'),
+        ("stages.1.steps=many", 'stages[1].steps: expected a whole number, got "many"'),
+        ("stages.1.reward=sprr", 'stages[1].reward: unknown name "sprr"; did you mean "spr"?'),
+        ("stages.1.divisors={copy-fil: 2}", 'did you mean "copy-file"?'),
+        ("model.name=./missing", "model.name: ./missing is not a folder"),
+        ("tasks.path=missing", "tasks.path: "),
+        ("tasks.path=.", "no readable task"),
+        ("stages=[]", "stages: there are none"),
+    ],
+)
+def test_bad_input_is_one_message_and_status_2(cli, tmp_path, override, message):
+    result = cli("train", "smoke", override, cwd=tmp_path)
+    assert (result.returncode, len(result.stderr.splitlines())) == (2, 1)
+    assert message in result.stderr
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_model_without_a_chat_template_is_refused_before_any_work(recipe_file, tiny_folder, tmp_path):
+    bare = shutil.copytree(tiny_folder, tmp_path / "bare", ignore=shutil.ignore_patterns("chat_template.*"))
+    with pytest.raises(UserError, match="has no chat template"):
+        train(recipe_file, f"model.name={bare}")
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_pool_that_the_gate_empties_is_refused(recipe_file, make_task):
+    for name in "ab":
+        task = make_task({"solution/solve.sh": "true"}, name=name)
+    with pytest.raises(UserError, match="the gate admitted no train task"):
+        train(recipe_file, f"tasks.path={task.path.parent}")
+
+
+def test_a_folder_of_tasks_trains_and_its_model_is_evaluated(cli, recipe_file, tmp_path):
+    result = cli("train", recipe_file, env={"PYTHONPATH": str(Path(__file__).parents[1])})
+    assert result.returncode == 0, result.stderr
+    assert "3 tasks admitted" in result.stderr
+    assert "rpr-2" in result.stdout
+    trained_on = {row["task"] for row in read_lines(tmp_path / "run/stages/rpr-2/episodes.jsonl")}
+    tested_on = {row["task"] for row in read_lines(tmp_path / "run/stages/rpr-2/eval.jsonl")}
+    assert (len(trained_on), len(trained_on | tested_on)) == (2, 3)
+
+    evaluated = cli("eval", tmp_path / "run/stages/rpr-2/actor", "--tasks", EXAMPLES, "--json")
+    *tasks, summary = map(json.loads, evaluated.stdout.splitlines())
+    assert [task["outcome"] for task in tasks] == ["fail"] * 3
+    assert (summary["pass_rate"], summary["n"], summary["ci95"][0], summary["turns"]) == (0, 3, 0, 2)
+
+
+def test_an_interrupted_run_resumes_and_ends_like_an_unbroken_one(recipe_file, tmp_path, monkeypatch):
+    def interrupt(stage, step, train_actor, original=Rpr._step):
+        if (stage._context.name, step) == ("rpr-2", 1):
+            raise KeyboardInterrupt
+        return original(stage, step, train_actor)
+
+    train(recipe_file, f"run.dir={tmp_path / 'unbroken'}")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Rpr, "_step", interrupt)
+        train(recipe_file)
+    (tmp_path / "run").rename(tmp_path / "moved")
+    assert [stage["name"] for stage in train(recipe_file, f"run.dir={tmp_path / 'moved'}")] == [
+        "base",
+        "rpr-1",
+        "rpr-2",
+    ]
+
+    def outcome(run):
+        rows = [{k: v for k, v in row.items() if "seconds" not in k} for row in read_lines(run / "metrics.jsonl")]
+        return rows, [load_file(run / f"stages/rpr-2/{model}/model.safetensors") for model in ("actor", "critic")]
+
+    (rows, weights), (expected_rows, expected_weights) = outcome(tmp_path / "moved"), outcome(tmp_path / "unbroken")
+    assert rows == expected_rows
+    assert rows[-2]["actor/grad_norm"] > 0
+    torch.testing.assert_close(weights, expected_weights, atol=0, rtol=0)
+
+
+def test_a_run_directory_is_never_shared_or_overwritten(recipe_file, tmp_path):
+    def reopen(*overrides):
+        with open_run_dir(load_recipe(recipe_file, overrides)) as run:
+            return run.stages
+
+    with open_run_dir(load_recipe(recipe_file)) as run:
+        run.finish_stage("base", 0, State(run.state().actor), {})
+        with pytest.raises(UserError, match="another process is running"):
+            reopen()
+    assert len(reopen("stages.0.actor_lr=0.5", "rollout.concurrency=3")) == 1
+    with pytest.raises(UserError, match=r"run\.seed: was 0, is 1"):
+        reopen("run.seed=1")
+    with pytest.raises(UserError, match="is not a termrise run"):
+        reopen(f"run.dir={tmp_path}")
+    (tmp_path / "run/summary.json").write_text('{"format_version": 2}')
+    with pytest.raises(UserError, match="has format version 2"):
+        reopen()

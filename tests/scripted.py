@@ -1,0 +1,93 @@
+"""Scripted model replies, for behaviour that no small model gives on demand, and small builders of test data."""
+
+import asyncio
+import json
+import threading
+from contextlib import contextmanager, nullcontext
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import numpy as np
+
+from termrise.envs.trajectory import Trajectory, Turn, Verdict
+from termrise.training.rollout.episode import Episode, Segment, Span
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def fence(command):
+    return f"```bash\n{command}\n```<|im_end|>"
+
+
+class ScriptedSampler:
+    """`replies` is a list, or a function of the context's text. A reply is text, or token ids."""
+
+    version = 0
+
+    def __init__(self, tokenizer, replies, delay_s=0.0):
+        self.tokenizer, self.delay_s, self.requests, self.sampled = tokenizer, delay_s, [], []
+        self.reply_to = replies if callable(replies) else lambda _, queue=iter(replies): next(queue)  # noqa: B008
+
+    async def sample(self, request):
+        await asyncio.sleep(self.delay_s)
+        reply = self.reply_to(self.tokenizer.decode(request.ids))
+        ids = (self.tokenizer.encode(reply) if isinstance(reply, str) else reply)[: request.max_tokens]
+        self.requests.append(request)
+        self.sampled.append(ids)
+        return reply_span(ids)
+
+    def load(self, weights):
+        self.version += 1
+
+    def seat(self):
+        return nullcontext()
+
+
+@contextmanager
+def chat_server(respond):
+    """An OpenAI-compatible server on loopback. `respond(prompt)` gives a reply's text, or an HTTP status."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            answer = respond(request["messages"][0]["content"])
+            self.send_response(answer if isinstance(answer, int) else 200)
+            self.send_header("Retry-After", "0")
+            self.end_headers()
+            self.wfile.write(json.dumps({"choices": [{"message": {"content": answer}}]}).encode())
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}/v1"
+        finally:
+            server.shutdown()
+
+
+def reply_span(ids, logprobs=None):
+    logprobs = np.zeros(len(ids)) if logprobs is None else logprobs
+    return Span("reply", np.array(ids, np.int32), np.array(logprobs, np.float32), np.zeros(len(ids), np.int32))
+
+
+def trajectory(instruction, *steps):
+    """Each step is a command, or (command, output), or (command, output, failed)."""
+    steps = [(step,) if isinstance(step, str) else step for step in steps]
+    turns = tuple(Turn(f"```bash\n{command}\n```", (command,), *rest) for command, *rest in steps)
+    return Trajectory("task", "family", instruction, "plain", turns, "claimed", Verdict("pass"))
+
+
+def episode(*parts):
+    """Token lists that alternate between context and reply."""
+    spans = [reply_span(ids) if i % 2 else Span("observation", np.array(ids, np.int32)) for i, ids in enumerate(parts)]
+    return Episode(trajectory("Do it."), (Segment(tuple(spans)),))
+
+
+def read_lines(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def effort(verdict, family):
+    """A user's own reward. It pays for failure too, so that a random model gets a gradient."""
+    return 1.0 + verdict.success
