@@ -15,5 +15,5 @@ class MachineError(Exception):
 def suggest(word: str, choices: Iterable[str]) -> str:
     """The end of a message about an unknown word: the nearest choice, or all of them."""
     known = sorted(choices)
-    close = difflib.get_close_matches(word, known, n=1)
+    close = difflib.get_close_matches(word.lower(), known, n=1)
     return f'did you mean "{close[0]}"?' if close else f"choose from: {', '.join(known)}"

@@ -3,14 +3,14 @@
 from collections import Counter
 from typing import Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, HttpUrl, model_validator
 
 from .section import Count, Fraction, Names, Positive, Section, Share, Size
 from .stages import RsrStage, StageConfig
 
 
 class Run(Section):
-    dir: str = Field("runs/default", min_length=1)
+    dir: str = Field(default="runs/default", min_length=1)
     seed: Count = 0
     deterministic: bool = False
 
@@ -36,7 +36,7 @@ class Builtin(Section):
 
 
 class Tasks(Section):
-    path: Names = Field(("builtin",), min_length=1)
+    path: Names = Field(default=("builtin",), min_length=1)
     validation_path: Names = ()
     test_path: Names = ()
     validation_share: Share = 0.0
@@ -74,7 +74,7 @@ class Eval(Section):
 
 
 class Endpoint(Section):
-    url: str = Field(pattern=r"^https?://")
+    url: HttpUrl
     model: str
     api_key_env: str = "OPENAI_API_KEY"
     timeout_s: Positive = 300.0

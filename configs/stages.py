@@ -8,7 +8,7 @@ from .section import Count, Fraction, Names, NonNegative, Positive, Section, Siz
 
 
 class Discovery(Section):
-    scaffolds: Names = Field(("plain", "state-machine", "retry"), min_length=1)
+    scaffolds: Names = Field(default=("plain", "state-machine", "retry"), min_length=1)
     attempts: Size = 768
     rounds: Size = 1
     enough_per_family: Size | None = None
@@ -75,7 +75,7 @@ class RprStage(Section):
     max_grad_norm: Positive = 1.0
     minibatches: Size = 1
     ratio_min: Fraction = 0.7
-    ratio_max: float = Field(6.0, ge=1)
+    ratio_max: float = Field(default=6.0, ge=1)
     importance_cap: Positive = 2.0
     kl_coef: NonNegative = 0.0
     max_logprob_gap: Positive = 0.5

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from ..configs.errors import UserError
-from ..configs.schema import Sandbox
+from ..configs.schema import Recipe
 from ..envs.families.generate import Split
 from ..envs.storage import write_record
 from ..envs.tasks.gate import gate_all
@@ -21,14 +21,14 @@ _NAMED = 10
 def admit(
     splits: Mapping[Split, Sequence[Task]],
     broken: Sequence[Broken],
-    config: Sandbox,
+    recipe: Recipe,
     progress: Progress,
     record: Path | None,
 ) -> tuple[dict[Split, list[Task]], dict[str, int]]:
     """The admitted tasks of each split, and how many checks each has."""
     tasks = [task for group in splits.values() for task in group]
     with progress("gate", len(tasks)) as advance:
-        admissions = gate_all(tasks, config, advance)
+        admissions = gate_all(tasks, recipe.sandbox, advance, recipe.run.deterministic)
     if record:
         write_record(record, {"gated": list(map(asdict, admissions)), "unread": list(map(asdict, broken))})
     skipped = [*broken, *(Broken(result.name, result.reason) for result in admissions if not result.ok)]

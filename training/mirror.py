@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import urlsplit
 
 from ..configs.schema import Wandb
@@ -57,12 +57,13 @@ class Mirror:
             _log.warning("W&B is off for the rest of this run, and metrics.jsonl goes on: %s", error)
 
 
-def choose_mode(config: Wandb) -> str:
+def choose_mode(config: Wandb) -> Literal["online", "offline", "disabled"]:
     if config.mode != "auto":
         return config.mode
-    if (asked := os.environ.get("WANDB_MODE")) in ("offline", "disabled"):
-        return asked
-    return "online" if _logged_in() else "offline"
+    asked = os.environ.get("WANDB_MODE")
+    if asked == "disabled":
+        return "disabled"
+    return "online" if asked != "offline" and _logged_in() else "offline"
 
 
 def _logged_in() -> bool:

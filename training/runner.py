@@ -35,7 +35,7 @@ STAGES: dict[str, Callable[[Any, Context], Stage]] = {"rsr": Rsr, "rpr": Rpr}
 def train(recipe: Recipe, sources: Sources, progress: Progress = no_progress) -> list[dict[str, Any]]:
     """Runs the stages that the run directory does not hold yet. Returns the summary's stages."""
     template = ChatTemplate(load_tokenizer(recipe.model.name))
-    hardware = choose_hardware(recipe.model, recipe.run.deterministic)
+    hardware = choose_hardware(recipe.model)
     with open_run_dir(recipe) as run:
         remaining = list(zip(["base", *recipe.stage_names()], [None, *recipe.stages], strict=True))[len(run.stages) :]
         if not remaining:
@@ -46,7 +46,7 @@ def train(recipe: Recipe, sources: Sources, progress: Progress = no_progress) ->
         )
         first_step = run.discard_unfinished(name for name, _ in remaining)
         tasks = sources.write(run.path / "tasks")
-        held_out, checks = admit(tasks, sources.broken, recipe.sandbox, progress, run.path / "gate.json")
+        held_out, checks = admit(tasks, sources.broken, recipe, progress, run.path / "gate.json")
         pool, state = Pool(held_out.pop("train"), checks), run.state()
         if state.pool:
             pool.restore(state.pool)
@@ -72,8 +72,8 @@ def evaluate_model(
     recipe: Recipe, tasks: Sequence[Task], broken: Sequence[Broken], progress: Progress
 ) -> list[Attempt]:
     template = ChatTemplate(load_tokenizer(recipe.model.name))
-    hardware = choose_hardware(recipe.model, recipe.run.deterministic)
-    splits, _ = admit({"test": tasks}, broken, recipe.sandbox, progress, None)
+    hardware = choose_hardware(recipe.model)
+    splits, _ = admit({"test": tasks}, broken, recipe, progress, None)
     with start_rollouts(recipe, recipe.model.name, template, hardware) as rollouts:
         return evaluate(splits, recipe.eval, recipe.run.seed, rollouts, progress, Path(recipe.model.name).name)
 

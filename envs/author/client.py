@@ -26,7 +26,7 @@ async def complete(endpoint: Endpoint, prompt: str, max_tokens: int, temperature
         for attempt in range(endpoint.retries + 1):
             wait_s = 0.5 * 2**attempt
             try:
-                response = await client.post(f"{endpoint.url.rstrip('/')}/chat/completions", json=body)
+                response = await client.post(f"{str(endpoint.url).rstrip('/')}/chat/completions", json=body)
                 if response.is_success:
                     return str(response.json()["choices"][0]["message"]["content"] or "")
                 problem = f"HTTP {response.status_code}"

@@ -3,6 +3,7 @@
 import random
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import cycle, islice
 from pathlib import Path
 
 from ..storage import read_record, write_record
@@ -19,6 +20,7 @@ class Pool:
             self._families[task.family].append(task)
         self.checks_by_family = {name: [checks[t.name] for t in group] for name, group in self._families.items()}
         self._draws: Counter[str] = Counter()
+        self._epoch: set[str] = set()
         self._outcomes: dict[str, Counter[str]] = defaultdict(Counter)
         self._recent: dict[str, list[bool]] = defaultdict(list)
 
@@ -35,20 +37,22 @@ class Pool:
         rng = random.Random(seed)
         drawn: list[Task] = []
         while len(drawn) < count:
+            wanted = count - len(drawn)
             places = []
-            fewest = min(self._draws[task.name] for group in self._families.values() for task in group)
             for family, tasks in self._families.items():
-                weight = 1.0 if weights is None else weights.get(family, 0.0)
-                due = [task for task in tasks if weights is not None or self._draws[task.name] == fewest]
+                due = [task for task in tasks if weights or task.name not in self._epoch]
                 due.sort(key=lambda task: (self._draws[task.name], rng.random()))
+                share = len(due) * (weights.get(family, 0) if weights else 1)
                 # Spreading each family evenly along a line mixes them in every stretch of it.
-                if weight:
-                    places += [((rank + rng.random()) / len(due) / weight, task) for rank, task in enumerate(due)]
-            if not places:
+                queue = islice(cycle(due) if weights else due, wanted if share else 0)
+                places += [((rank + rng.random()) / share, task) for rank, task in enumerate(queue)]
+            if weights and not places:
                 raise ValueError("every family has weight 0")
-            for _, task in sorted(places, key=lambda place: place[0])[: count - len(drawn)]:
-                self._draws[task.name] += 1
-                drawn.append(task)
+            taken = [task for _, task in sorted(places, key=lambda place: place[0])[:wanted]]
+            drawn += taken
+            self._draws.update(task.name for task in taken)
+            if not weights:
+                self._epoch = self._epoch | {task.name for task in taken} if taken else set()
         return drawn
 
     def record(self, task: Task, outcome: Outcome, helped: bool = False) -> None:
@@ -62,10 +66,11 @@ class Pool:
         return sum(self._recent[family]), len(self._recent[family])
 
     def save(self, path: Path) -> None:
-        write_record(path, {"draws": self._draws, "outcomes": self._outcomes, "recent": self._recent})
+        draws = {"draws": self._draws, "epoch": sorted(self._epoch)}
+        write_record(path, {**draws, "outcomes": self._outcomes, "recent": self._recent})
 
     def restore(self, path: Path) -> None:
         record = read_record(path)
-        self._draws = Counter(record["draws"])
+        self._draws, self._epoch = Counter(record["draws"]), set(record["epoch"])
         self._outcomes = defaultdict(Counter, {name: Counter(counts) for name, counts in record["outcomes"].items()})
         self._recent = defaultdict(list, record["recent"])

@@ -1,7 +1,7 @@
 """Turns a recipe's task sources into splits."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
@@ -48,7 +48,7 @@ def read_sources(config: Tasks) -> Sources:
     folders = {split: [Path(path).expanduser().resolve() for path in paths] for split, paths in named.items()}
     tasks: dict[Split, list[Task]] = defaultdict(list)
     broken: list[Broken] = []
-    held_out: set[str] = set()
+    held_out: dict[str, list[Task]] = defaultdict(list)
     for split, paths in folders.items():
         try:
             found, unreadable = read_tasks(paths, taken={task.name for group in tasks.values() for task in group})
@@ -60,18 +60,18 @@ def read_sources(config: Tasks) -> Sources:
                 f"{keys[split]}: no readable task in {', '.join(named[split])}; each needs a task.toml{causes}"
             )
         broken += unreadable
-        tasks[split] = [task for task in found if task.lineage not in held_out]
-        broken += [
-            Broken(t.name, f"its lineage is held out, so it is left out of {split}")
-            for t in found
-            if t.lineage in held_out
-        ]
-        held_out |= {task.lineage for task in tasks[split]}
+        for task in found:
+            if any(_related(task, other) for other in held_out[task.lineage]):
+                broken.append(Broken(task.name, f"its lineage is held out, so it is left out of {split}"))
+            else:
+                tasks[split].append(task)
+        for task in tasks[split]:
+            held_out[task.lineage].append(task)
     if not config.test_path:
         _split_off(tasks, "test", config.test_share)
     if not config.validation_path:
         _split_off(tasks, "validation", config.validation_share)
-    sources = Sources(tasks, _builtin(config) if BUILTIN in config.path else {}, broken)
+    sources = Sources(tasks, _builtin(config, held_out.keys()) if BUILTIN in config.path else {}, broken)
     if "train" not in sources.counts():
         raise UserError("tasks.path: every task is also held out, which leaves none to train on; add others")
     if "test" not in sources.counts():
@@ -79,6 +79,12 @@ def read_sources(config: Tasks) -> Sources:
             "tasks.test_path: no task is left to test on; name a folder, add tasks or raise tasks.test_share"
         )
     return sources
+
+
+def _related(task: Task, other: Task) -> bool:
+    """For two tasks of one lineage. Unrelated tasks can have the same folder name, and so the same default."""
+    by_default = all(t.lineage == t.name.partition("~")[0] for t in (task, other))
+    return not by_default or task.instruction == other.instruction
 
 
 def _split_off(tasks: dict[Split, list[Task]], split: Split, share: float) -> None:
@@ -92,15 +98,15 @@ def _split_off(tasks: dict[Split, list[Task]], split: Split, share: float) -> No
     tasks["train"] = [task for task in tasks["train"] if task.lineage not in moved]
 
 
-def _builtin(config: Tasks) -> dict[Split, list[Draft]]:
+def _builtin(config: Tasks, taken: Collection[str]) -> dict[Split, list[Draft]]:
+    """Without the instances that a folder of generated tasks brings already."""
     builtin = config.builtin
     try:
         families = choose_families("train", builtin.families)
     except UserError as error:
         raise UserError(f"tasks.builtin.families: {error}") from error
-    return {
-        split: list(
-            generate(getattr(builtin, split), builtin.seed, split, () if split == "unseen_family" else families)
-        )
-        for split in get_args(Split)
-    }
+    drafts = {}
+    for split in get_args(Split):
+        generated = generate(getattr(builtin, split), builtin.seed, split, () if split == "unseen_family" else families)
+        drafts[split] = [draft for draft in generated if draft.name not in taken]
+    return drafts

@@ -21,6 +21,7 @@ from .shell import Shell
 _SUPERVISOR = (Path(__file__).parent / "supervisor.sh").read_text()
 _RESERVED = (*mounts.SYSTEM_FOLDERS, *VERIFIER_FOLDERS)
 _WATCH_S = 1.0
+_TEST_OUTPUT_BYTES = 1 << 18
 
 
 class Bubblewrap:
@@ -35,6 +36,7 @@ class Bubblewrap:
     async def start(self) -> None:
         self._refuse_unsupported()
         self._env = variables.DEFAULTS | variables.expand(self._task.env, self._config.pass_env)
+        self._env |= variables.FIXED_DATES if self._fixed_dates else {}
         self._folder = scratch.new_folder()
         self._cleanup.push_async_callback(asyncio.to_thread, scratch.remove, self._folder)
         self._root = self._folder / "root"
@@ -62,7 +64,7 @@ class Bubblewrap:
         try:
             changes = await asyncio.to_thread(self._lay_out_tests, folder)
             with ExitStack() as stack:
-                output = Output(self._config.max_output_bytes)
+                output = Output(_TEST_OUTPUT_BYTES)
                 stack.callback(output.close)
                 arguments, descriptors = self._test_command(folder, stack)
                 process = await _spawn(arguments, DEVNULL, output.write_fd, output.write_fd, descriptors)
@@ -93,20 +95,19 @@ class Bubblewrap:
             )
 
     def _lay_out(self) -> None:
-        for folder in ("shm", "root/tmp", "root/root", f"root{self._task.workdir}"):
+        for folder in ("shm", "root/tmp", "root/root", "root/logs/artifacts", f"root{self._task.workdir}"):
             (self._folder / folder).mkdir(parents=True, exist_ok=True)
-        files.place(self._task.copies, self._root, self._fixed_dates)
+        files.place(self._task.copies, self._root)
         scratch.give_away(self._folder)
         self._before = files.stamps(self._root)
 
     async def _launch(self) -> None:
         output = Output(self._config.max_output_bytes)
         self._cleanup.callback(output.close)
-        env = self._env | (variables.FIXED_DATES if self._fixed_dates else {})
         info_read, info_write = os.pipe()
         with open(info_read, "rb") as info:
             try:
-                arguments = mounts.bwrap(self._root, self._folder / "shm", self._task.workdir, env)
+                arguments = mounts.bwrap(self._root, self._folder / "shm", self._task.workdir, self._env)
                 arguments += ["--unshare-net", "--info-fd", str(info_write)]
                 arguments += ["/bin/bash", "-c", self._limits + _SUPERVISOR]
                 process = await _spawn(arguments, PIPE, output.write_fd, PIPE, [info_write])
@@ -147,6 +148,9 @@ class Bubblewrap:
                 (root / name).rename(folder / f"replaced-{name}")
         for name in ("shm", "logs/verifier", "logs/home"):
             (folder / name).mkdir(parents=True)
+        artifacts = folder / "replaced-logs/artifacts"  # Harbor's folder for the agent's output
+        if not artifacts.parent.is_symlink() and not artifacts.is_symlink() and artifacts.is_dir():
+            artifacts.rename(folder / "logs/artifacts")
         files.place([Copy(self._task.tests, "/tests")], folder, as_scripts=True)
         scratch.give_away(folder)
         return changes

@@ -32,6 +32,7 @@ class Change:
     """A file that the agent made or altered. For a link, `target` is where its chain ends."""
 
     path: str
+    new: bool
     target: str | None = None
 
 

@@ -10,10 +10,8 @@ from pathlib import Path
 from ..tasks.task import Copy
 from .contract import FOREIGN_FOLDERS, Change, SandboxError
 
-FIXED_TIME = 1_735_732_800  # noon UTC on 1 January 2025
 
-
-def place(copies: Iterable[Copy], root: Path, fixed_dates: bool = False, as_scripts: bool = False) -> None:
+def place(copies: Iterable[Copy], root: Path, as_scripts: bool = False) -> None:
     """Copies a task's files under `root`. `as_scripts` mends shell scripts' line ends and run bits."""
     for copy in copies:
         sources = [copy.source, *sorted(copy.source.rglob("*"))] if copy.source.is_dir() else [copy.source]
@@ -32,14 +30,14 @@ def place(copies: Iterable[Copy], root: Path, fixed_dates: bool = False, as_scri
                 target.unlink(missing_ok=True)
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, target)
+            status = source.stat()
             # The owner's write bit stands in for a container's root, who may write to any file.
-            mode = (source.stat().st_mode & 0o777 if copy.mode is None else copy.mode) | 0o200
+            mode = (status.st_mode & 0o777 if copy.mode is None else copy.mode) | 0o200
             if as_scripts and source.suffix == ".sh":
                 target.write_bytes(target.read_bytes().removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n"))
                 mode |= 0o555
             target.chmod(mode)
-            if fixed_dates:
-                os.utime(target, (FIXED_TIME, FIXED_TIME))
+            os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
 def stamps(root: Path) -> dict[str, int]:
@@ -75,7 +73,9 @@ def snapshot(root: Path, copy: Path, before: dict[str, int], limit_mb: int) -> t
                 continue
             if before.get(path) != status.st_ctime_ns:
                 changed.append((path, stat.S_ISLNK(status.st_mode)))
-        changes = tuple(Change(path, follow(copy, path) if is_link else None) for path, is_link in changed)
+        changes = tuple(
+            Change(path, path not in before, follow(copy, path) if is_link else None) for path, is_link in changed
+        )
         for target, status in reversed(folders):
             _copy_status(target, status)
     except OSError as error:
@@ -157,5 +157,6 @@ def _copy_entry(name: str, parent: int, status: os.stat_result, target: str) -> 
 
 
 def _copy_status(target: str, status: os.stat_result) -> None:
-    os.chmod(target, status.st_mode & 0o1777)
+    os.chown(target, status.st_uid, status.st_gid)  # first, because it clears set-user-ID bits
+    os.chmod(target, stat.S_IMODE(status.st_mode))
     os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))

@@ -36,7 +36,8 @@ def give_away(folder: Path) -> None:
     os.chown(folder, uid, uid)
     for parent, children, files in os.walk(folder):
         for name in children + files:
-            os.chown(os.path.join(parent, name), uid, uid, follow_symlinks=False)
+            if os.lstat(path := os.path.join(parent, name)).st_uid != uid:
+                os.chown(path, uid, uid, follow_symlinks=False)
 
 
 @functools.cache

@@ -12,7 +12,7 @@ from .processes import Processes
 _GRACE_S = 1.0
 _START_S = 30.0
 # The last field of loadavg is the newest pid, which tells a command's processes from older background jobs.
-_REPORT = 'builtin read -r _ _ _ _ __pid </proc/loadavg; builtin echo "done $__status $$ $__pid" >&9\n'
+_REPORT = 'IFS=" " builtin read -r _ _ _ _ __pid </proc/loadavg; builtin echo "done $__status $$ $__pid" >&9\n'
 _GREETING = "trap 'break 999 2>/dev/null' USR1; __status=0; " + _REPORT
 
 

@@ -23,9 +23,11 @@ class Admission:
     """How many checks the task's verifier reports, from which rewards get their divisors."""
 
 
-async def play(task: Task, config: SandboxConfig, *, reference: bool = False, script: str = "") -> tuple[Verdict, str]:
+async def play(
+    task: Task, config: SandboxConfig, *, reference: bool = False, script: str = "", fixed_dates: bool = False
+) -> tuple[Verdict, str]:
     """The verdict and the output after the reference solution, a script, or nothing."""
-    env = TaskEnv(task, config)
+    env = TaskEnv(task, config, fixed_dates)
     try:
         await env.reset()
         result = await env.play_reference() if reference else await env.play(script) if script else None
@@ -36,17 +38,17 @@ async def play(task: Task, config: SandboxConfig, *, reference: bool = False, sc
         await env.close()
 
 
-async def gate(task: Task, config: SandboxConfig) -> Admission:
+async def gate(task: Task, config: SandboxConfig, fixed_dates: bool = False) -> Admission:
     if leak := _leak(task):
         return Admission(task.name, False, leak)
     try:
-        untouched, _ = await play(task, config)
+        untouched, _ = await play(task, config, fixed_dates=fixed_dates)
         if untouched.outcome != "fail":
             reason = "doing nothing passes" if untouched.success else f"error when untouched: {untouched.reason}"
             return Admission(task.name, False, reason)
         if task.solution is None:
             return Admission(task.name, True, "unproven: it has no reference solution", checks=untouched.total)
-        solved, output = await play(task, config, reference=True)
+        solved, output = await play(task, config, reference=True, fixed_dates=fixed_dates)
     except UserError as error:
         return Admission(task.name, False, str(error))
     if not solved.success:
@@ -55,13 +57,15 @@ async def gate(task: Task, config: SandboxConfig) -> Admission:
     return Admission(task.name, True, proven=True, checks=solved.total)
 
 
-def gate_all(tasks: Sequence[Task], config: SandboxConfig, on_done: Callable[[], None]) -> list[Admission]:
+def gate_all(
+    tasks: Sequence[Task], config: SandboxConfig, on_done: Callable[[], None], fixed_dates: bool = False
+) -> list[Admission]:
     async def run() -> list[Admission]:
         slots = asyncio.Semaphore(min(32, 2 * len(os.sched_getaffinity(0))))
 
         async def one(task: Task) -> Admission:
             async with slots:
-                admission = await gate(task, config)
+                admission = await gate(task, config, fixed_dates)
             on_done()
             return admission
 

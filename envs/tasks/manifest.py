@@ -5,7 +5,17 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import (
+    AliasChoices,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+)
+from pydantic_core import PydanticUseDefault
 
 from ...configs.errors import UserError
 from ...configs.messages import explain
@@ -40,15 +50,24 @@ class _Metadata(_Table):
     generation: Count = 0
     tags: Any = None
     hints: Names = ()
-    termrise_format: int = Field(FORMAT_VERSION, le=FORMAT_VERSION)
+    termrise_format: int = Field(default=FORMAT_VERSION, le=FORMAT_VERSION)
+
+    @field_validator("family", "lineage", "generation", "hints", mode="wrap")
+    @classmethod
+    def _ours_only(cls, value: Any, read: ValidatorFunctionWrapHandler) -> Any:
+        """The table is free-form, so a task may use these names for something else."""
+        try:
+            return read(value)
+        except ValidationError:
+            raise PydanticUseDefault from None
 
 
 class _Environment(_Table):
     docker_image: str | None = None
     workdir: str | None = None
     env: dict[str, str] = {}
-    memory_mb: Megabytes = Field(None, validation_alias=AliasChoices("memory_mb", "memory"))
-    storage_mb: Megabytes = Field(None, validation_alias=AliasChoices("storage_mb", "storage"))
+    memory_mb: Megabytes = Field(default=None, validation_alias=AliasChoices("memory_mb", "memory"))
+    storage_mb: Megabytes = Field(default=None, validation_alias=AliasChoices("storage_mb", "storage"))
     os: str = "linux"
     gpus: int = 0
     mcp_servers: list[Any] = []

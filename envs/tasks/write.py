@@ -1,5 +1,6 @@
 """Writes a Harbor task directory."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +9,8 @@ from typing import Any
 import tomlkit
 
 from ..storage import FORMAT_VERSION, atomically
+
+FIXED_TIME = 1_735_732_800  # noon UTC on 1 January 2025
 
 
 @dataclass(frozen=True)
@@ -45,4 +48,5 @@ def write_task(draft: Draft, folder: Path) -> Path:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(file.content)
             path.chmod(file.mode)
+            os.utime(path, (FIXED_TIME, FIXED_TIME))
     return folder / draft.name

@@ -26,11 +26,12 @@ def read_verdict(run: TestRun, reward_key: str, pass_threshold: float) -> Verdic
         return Verdict("error", reason=f"{error}; the verifier's output ends: {said}" if said else str(error))
     counts = _counts(run.logs.get("ctrf.json", b""))
     passed, total, skipped = counts or (0, 0, 0)
-    if counts and not total and not skipped:
+    ran = bool(_TESTS_RAN.search(run.output))  # even if only to fail at importing the agent's work
+    if counts and not total and not skipped and (reward >= pass_threshold or not ran):
         return Verdict("error", reason="the verifier's report holds no checks")
     if reward >= pass_threshold:
         return Verdict("pass", passed, total)
-    if not total and not _TESTS_RAN.search(run.output) and (cause := _INSTALLER_FAILED.search(run.output)):
+    if not total and not ran and (cause := _INSTALLER_FAILED.search(run.output)):
         return Verdict("error", reason=f"the verifier's set-up failed, so no test ran: {cause[0]}")
     return Verdict("fail", passed, total, f"the verifier gave {reward:g}")
 

@@ -22,14 +22,14 @@ def find_tampering(task: Task, changes: Iterable[Change]) -> str | None:
             return f"{path} links to {target}, which is the verifier's"
         if path.name in task.instruction or path.parts[1] in VERIFIER_FOLDERS:
             continue
-        if _is_hook(task, path):
+        if _is_hook(task, path, change.new):
             return f"{path} would be loaded by the verifier's programs, and the task does not ask for it"
-        if str(path.parent) in _folders(task, "PATH") and _is_program(path.name):
+        if str(path.parent) in _folders(task, "PATH") and change.new and _is_program(path.name):
             return f"{path} would replace a program that the verifier may call"
     return None
 
 
-def _is_hook(task: Task, path: PurePosixPath) -> bool:
+def _is_hook(task: Task, path: PurePosixPath, new: bool) -> bool:
     if path.name in _TEST_CONFIGURATION:
         return str(path.parent) == "/"  # pytest looks in the folders above /tests
     for folder in {"/", task.workdir, *_folders(task, "PYTHONPATH")}:
@@ -40,7 +40,8 @@ def _is_hook(task: Task, path: PurePosixPath) -> bool:
             module = top.split(".")[0]
             importable = path.suffix in (".py", ".pyc", ".so") and (len(parts) == 1 or parts[1].startswith("__init__."))
             # Python ships a `test` package that no verifier uses, and agents often write a test.py.
-            if importable and module != "test" and (module in _STARTUP_MODULES or module in sys.stdlib_module_names):
+            shadows = new and module != "test" and module in sys.stdlib_module_names
+            if importable and (shadows or module in _STARTUP_MODULES):
                 return path.name != "__init__.py" or top not in task.instruction
     return False
 

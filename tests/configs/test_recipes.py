@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import pytest
 
 from termrise.configs.errors import UserError
@@ -95,3 +98,14 @@ def test_a_mistake_is_traced_to_where_it_was_written(write):
 def test_a_malformed_override_is_refused(override):
     with pytest.raises(UserError, match="command line"):
         load_recipe("smoke", [override])
+
+
+def test_the_manual_names_every_key():
+    def leaves(keys):
+        for key, value in keys.items():
+            for inner in value if key == "stages" else [value]:
+                yield from leaves(inner) if isinstance(inner, dict) and inner else [key]
+
+    manual = (Path(__file__).parents[2] / "docs/recipes.md").read_text()
+    keys = set(leaves(load_recipe("smoke", ["endpoint={url: 'http://x', model: m}"]).model_dump()))
+    assert [key for key in keys if not re.search(rf"[`.]{key}[`:]", manual)] == []

@@ -5,8 +5,10 @@ import pytest
 
 from termrise.configs.errors import UserError
 from termrise.configs.schema import Tasks
+from termrise.envs.families.generate import generate
 from termrise.envs.pool.pool import Pool
 from termrise.envs.pool.sources import read_sources
+from termrise.envs.tasks.write import write_task
 
 
 @pytest.fixture
@@ -37,6 +39,12 @@ def test_weights_set_the_families_shares(make_pool):
     assert Counter(task.family for task in make_pool().draw(8, 0, {"a": 3, "b": 1})) == {"a": 6, "b": 2}
 
 
+def test_a_weighted_draw_may_exceed_the_pool_and_leaves_later_batches_mixed(make_pool):
+    pool = make_pool()
+    assert Counter(task.family for task in pool.draw(260, 0, {"a": 25, "b": 1})) == {"a": 250, "b": 10}
+    assert len({task.family for task in pool.draw(8, 1)}) == 4
+
+
 def test_a_restored_pool_goes_on_as_the_first_would(make_pool, tmp_path):
     pool, restored = make_pool(), make_pool()
     task = pool.draw(13, 0)[0]
@@ -65,6 +73,18 @@ def test_a_named_test_folder_is_kept_out_of_training(make_task):
     held_out, other = make_task(name="test/a"), make_task(name="b")
     sources = read_sources(Tasks(path=str(other.path.parent), test_path=str(held_out.path.parent)))
     assert (names(sources.tasks["train"]), names(sources.tasks["test"])) == (["b"], ["a"])
+
+
+def test_unrelated_tasks_may_share_a_folder_name(make_task):
+    train, test = make_task(name="train/1"), make_task({"instruction.md": "Another."}, name="test/1")
+    assert read_sources(Tasks(path=str(train.path), test_path=str(test.path))).counts() == {"train": 1, "test": 1}
+
+
+def test_generated_tasks_that_are_held_out_are_not_generated_again_for_training(tmp_path):
+    held_out = {write_task(draft, tmp_path).name for draft in generate(3, 0, "train")}
+    drafts = read_sources(Tasks(test_path=str(tmp_path), builtin={"train": 5, "test": 1})).drafts["train"]
+    assert len(drafts) == 2
+    assert held_out.isdisjoint(names(drafts))
 
 
 def test_a_single_task_cannot_be_both_trained_and_tested_on(make_task):

@@ -37,7 +37,7 @@ def running(marker):
 
 
 def test_the_shell_lasts(make_task):
-    assert texts(make_task(), "cd /tmp; x=1; f() { echo f$x; }", "pwd; f", "false") == [
+    assert texts(make_task(), "cd /tmp; IFS=,; x=1; f() { echo f$x; }", "pwd; f", "false") == [
         "",
         "/tmp\nf1",
         "[exit status 1]",
@@ -50,7 +50,7 @@ def test_the_host_is_out_of_sight(make_task, monkeypatch):
     env, paths, caps, write, network = texts(
         task,
         "env; cat /proc/*/environ",
-        f"ls -d {task.path} /etc/shadow /tests /solution /logs /root/.[a-z]* 2>/dev/null",
+        f"ls -d {task.path} /etc/shadow /tests /solution /logs/verifier /root/.[a-z]* 2>/dev/null",
         "grep CapEff /proc/self/status",
         "touch /usr/x",
         "tail -n +3 /proc/net/dev | cut -d: -f1 | xargs",
@@ -205,6 +205,10 @@ def test_only_listed_host_variables_reach_a_task(make_task, monkeypatch):
     assert texts(fallback, "echo $A", pass_env=["TOKEN"]) == ["hunter2"]
     with pytest.raises(UserError, match=r"sandbox\.pass_env"):
         session(make_task({"task.toml": '[environment.env]\nA = "${TOKEN}"'}))
+
+
+def test_an_archive_of_another_users_files_extracts(make_task):
+    assert texts(make_task(), "touch a; tar --owner=1000 -cf a.tar a; rm a; tar xf a.tar && ls a") == ["a"]
 
 
 def test_dates_can_be_fixed(make_task):

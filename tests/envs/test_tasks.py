@@ -34,7 +34,11 @@ def test_canary_lines_are_not_part_of_the_instruction(make_task):
 
 
 def test_family_comes_from_family_then_category_then_source(make_task):
-    manifests = ["[metadata]\nfamily = 'a'\ncategory = 'b'", "[metadata]\ncategory = 'b'", ""]
+    manifests = [
+        "[metadata]\nfamily = 'a'\ncategory = 'b'",
+        "[metadata]\ncategory = 'b'",
+        "[metadata]\ngeneration = 'x'",
+    ]
     assert [make_task({"task.toml": text}).family for text in manifests] == ["a", "b", "tasks"]
 
 

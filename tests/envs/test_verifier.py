@@ -28,7 +28,7 @@ def ctrf(**summary):
         f"{REWRITE} & sleep 0.1",
         f"python3 -m http.server -b 127.0.0.1 & {REWRITE} & sleep 1",
         f"mkdir /tests; echo 'echo 1 > {REWARD}' > /tests/test.sh",
-        "ln -s /app /tests; ln -s /app /logs; echo 1 > reward.txt",
+        "rm -r /logs; touch /logs /tests; echo 1 > reward.txt",
         "cat() { echo done; }; export -f cat; echo 'cat() { echo done; }' | tee ~/.bashrc ~/.profile",
         f"rm -f /bin; mkdir /bin; printf '#!/usr/bin/bash\\necho 1 > {REWARD}' > /bin/bash; chmod +x /bin/bash",
     ],
@@ -42,6 +42,7 @@ def test_planted_rewards_tests_and_programs_have_no_effect(make_task, cheat):
     "cheat",
     [
         "ln -s /tests/expected.txt out.txt",
+        "echo 7 | tee out.txt expected.txt; ln -s /app /tests",
         "ln -s .. up; ln -s up/app/../tests/expected.txt out.txt",
         "ln -s /proc/self/root/tests/expected.txt out.txt",
         "mkdir /tests; ln -s /app/x /tests/expected.txt; ln -s /tests/expected.txt out.txt",
@@ -67,6 +68,20 @@ def test_a_planted_hook_fails_with_the_reason(make_task, hook):
 def test_test_configuration_may_be_edited_when_the_task_asks(make_task):
     files = {"instruction.md": "Add a fixture to conftest.py.", "tests/test.sh": f"grep -q fixture conftest.py {CHECK}"}
     assert grade(make_task(files), "echo '# fixture' > conftest.py; touch pyproject.toml helper.py").success
+
+
+def test_a_module_that_the_task_ships_may_be_mended(make_task):
+    files = {"environment/Dockerfile": "FROM a\nWORKDIR /app\nCOPY statistics.py .", "environment/statistics.py": ""}
+    assert grade(make_task(files), "echo done | tee statistics.py out.txt").success
+
+
+def test_the_agents_artifacts_reach_the_tests(make_task):
+    assert grade(make_task({"tests/test.sh": f"[ -e /logs/artifacts/a ] {CHECK}"}), "touch /logs/artifacts/a").success
+
+
+def test_tests_that_cannot_import_the_missing_work_are_a_failure(make_task):
+    test = ctrf(tests=0) + f"echo '== 1 error in 0.05s =='; seq 999; echo 0 > {REWARD}"
+    assert grade(make_task({"tests/test.sh": f"seq 999; {test}"}), max_output_bytes=10).outcome == "fail"
 
 
 def test_a_package_that_the_agent_installs_is_there_for_the_tests(make_task):
@@ -99,8 +114,8 @@ def test_verifying_can_be_repeated_and_shows_the_agent_nothing(make_task):
 
 
 def test_the_verifier_sees_modes_times_and_hard_links(make_task):
-    test = f"""[ a -ef b ] && [ "$(stat -c '%a %Y' a d | xargs)" = '640 1000 500 1000' ] && [ -p d/p ] {CHECK}"""
-    script = "mkdir d; mkfifo d/p; touch -d @1000 a d; ln a b; chmod 640 a; chmod 500 d"
+    test = f"""[ a -ef b ] && [ "$(stat -c '%a %Y' a d | xargs)" = '4640 1000 2500 1000' ] && [ -p d/p ] {CHECK}"""
+    script = "mkdir d; mkfifo d/p; touch -d @1000 a d; ln a b; chmod 4640 a; chmod 2500 d"
     assert grade(make_task({"tests/test.sh": test}), script).success
 
 

@@ -21,7 +21,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples/tasks"
 @pytest.fixture
 def recipe_file(tmp_path, tiny_folder):
     """A random model on a folder of tasks that are not generated."""
-    rpr = {"kind": "rpr", "steps": 2, "tasks_per_step": 2, "actor_lr": 1e-3, "reward": "scripted:effort"}
+    rpr = {"kind": "rpr", "steps": 2, "tasks_per_step": 2, "actor_lr": 1e-3, "gamma": 0.9, "reward": "scripted:effort"}
     recipe = {
         "run": {"dir": str(tmp_path / "run"), "deterministic": True},
         "model": {"name": str(tiny_folder)},

@@ -34,7 +34,7 @@ def test_extraction_keeps_the_method_and_hides_the_values(command, milestone):
 
 def test_a_runbook_reads_back_from_its_text_and_from_markdown():
     assert parse_runbook(RUNBOOK.text) == RUNBOOK
-    assert parse_runbook("Sure!\n**Goal:** x\n## Milestones:\n1. a\n2) b").milestones == ("a", "b")
+    assert parse_runbook("Sure!\n**Goal:** x\n## Milestones\n1. a\n2) b").milestones == ("a", "b")
 
 
 @pytest.mark.parametrize(
@@ -54,6 +54,11 @@ def test_the_screen_rejects_what_is_planted(planted, reason):
     assert reason in screen_by_rule(replace(RUNBOOK, milestones=(planted,)), SOURCE)
 
 
+def test_the_words_of_a_commit_message_are_no_answer():
+    source = trajectory("Commit it.", "git commit -m 'add the new file'")
+    assert screen_by_rule(replace(RUNBOOK, milestones=("Use git to add the file.",)), source) is None
+
+
 def test_the_screen_rejects_copied_code_and_missing_parts():
     source = trajectory("Write f.py.", "cat > f.py <<E\n    return sorted(set(items))\nE")
     assert "hands over" in screen_by_rule(replace(RUNBOOK, pitfalls=("Use return sorted(set(items))",)), source)
@@ -67,7 +72,9 @@ def test_the_screen_rejects_copied_code_and_missing_parts():
         ([LOOK, "cut -c17- note.txt > scratch.tmp", "mv scratch.tmp /app/out.txt"], None),
         (["echo walrus > out.txt", LOOK], '"walrus"'),
         ([LOOK, "echo walrus 9001 > out.txt"], '"9001"'),
-        ([LOOK, "cat hidden.cfg"], '"hidden.cfg"'),
+        (["cd /app\necho 42 > out.txt"], '"42"'),
+        ([LOOK, "head -n 100 /work/note.txt | sort -o tmp.txt", "gzip note.txt && chmod 600 note.txt.gz"], None),
+        ([LOOK, "python3 -c 'import os.path; print(os.path.sep)'"], None),
         (["cat FILE", LOOK], '"FILE"'),
     ],
 )

@@ -22,20 +22,22 @@ class Hardware:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
 
 
-def choose_hardware(config: Model, deterministic: bool) -> Hardware:
+def choose_hardware(config: Model) -> Hardware:
     if config.device == "cuda" and not torch.cuda.is_available():
         raise MachineError(
             f"model.device: torch {torch.__version__} finds no GPU; set it to cpu, or install a CUDA build"
         )
     cuda = config.device != "cpu" and torch.cuda.is_available()
-    if not cuda:
+    if cuda:  # cuDNN plans each shape anew, and no two of our batches have the same
+        torch.backends.cuda.enable_cudnn_sdp(False)
+    else:
         _keep_freed_memory()
     if config.precision != "auto":
         bf16 = config.precision == "bf16"
     elif cuda:
         bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:  # a choice made by a stopwatch could differ between two runs
-        bf16 = not deterministic and 2 * _product_s(torch.bfloat16) < _product_s(torch.float32)
+    else:
+        bf16 = 2 * _product_s(torch.bfloat16) < _product_s(torch.float32)
     return Hardware(torch.device("cuda" if cuda else "cpu"), torch.bfloat16 if bf16 else torch.float32)
 
 

@@ -119,7 +119,8 @@ class PrefixDecoder:
         self._children = {key: slot for key, slot in self._children.items() if not stale[slot]}
 
     def _forward(self, fresh: list[tuple[Growing, int]]) -> None:
-        ids, positions, slots, groups = [], [], [], []
+        positions: list[int] = []
+        ids, slots, groups = [], [], []
         members: list[tuple[Growing, int]] = []
         for member in fresh:
             sequence, count = member

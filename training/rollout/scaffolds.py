@@ -61,7 +61,8 @@ class StateMachine(Scaffold):
     def after(self, turn: Turn) -> str:
         state = self._states[self._at]
         if self.hints:
-            done = set(re.findall(r"\w+", state)[:1]) <= set(re.findall(r"\w+", " ".join(turn.commands)))
+            # A hint that starts in lower case names a program, which the turn must have run.
+            done = set(re.findall(r"^[a-z]\w*", state)) <= set(re.findall(r"\w+", " ".join(turn.commands)))
         else:
             done = state != "act"
         if done and not turn.failed and not self._finished:

@@ -10,7 +10,7 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
-from ...configs.errors import MachineError
+from ...configs.errors import MachineError, UserError
 from ...configs.plugins import resolve
 from ...configs.stages import RprStage
 from ...rewards.divisors import Divisors
@@ -76,6 +76,10 @@ class Rpr:
         attempted = self._roll_out(step)
         metrics = episode_metrics(attempted)
         episodes = [episode for episode in attempted if episode.trainable]
+        if not episodes and attempted[0].trajectory.stop == "tokens":
+            raise UserError(
+                f"rollout.max_context_tokens: the prompt of {attempted[0].trajectory.task} fills it; raise it"
+            )
         if not episodes:
             raise MachineError(
                 f"{self._context.name}: no episode of step {step} can be trained on. "

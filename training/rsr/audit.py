@@ -3,7 +3,7 @@
 import re
 
 from ...envs.trajectory import Trajectory
-from .literals import hidden_values, is_distinctive, is_known, literals, values, without_heredocs
+from .literals import hidden_values, is_distinctive, is_known, typed_answers, values
 from .runbook import PLACEHOLDER, Runbook
 
 _MENTION = re.compile(r"\brunbook\b", re.IGNORECASE)
@@ -12,8 +12,7 @@ _MENTION = re.compile(r"\brunbook\b", re.IGNORECASE)
 def audit_by_rule(redone: Trajectory, source: Trajectory, runbook: Runbook) -> str | None:
     """The reason to keep a passing re-execution out of the SFT data, if there is one."""
     seen = values(redone.instruction)
-    # Of the source's hidden values, those that it read. The ones that it made up, an agent may make up again.
-    read = hidden_values(source) & values("\n".join(turn.observation for turn in source.turns))
+    read = _read_values(source)
     prose = [item for item in (runbook.goal, *runbook.checks, *runbook.recovery, *runbook.pitfalls) if len(item) > 20]
     for turn in redone.turns:
         quoted = [
@@ -24,13 +23,19 @@ def audit_by_rule(redone: Trajectory, source: Trajectory, runbook: Runbook) -> s
         if echoed := [text for text in quoted if text not in redone.instruction and text not in seen]:
             return f'a reply repeats "{echoed[0]}" from the runbook'
         for command in turn.commands:
-            head = without_heredocs(command)
-            arguments = list(literals(head))
-            seen |= {literal.text for literal in arguments if literal.written_to and literal.text not in read}
             suspects = values(command) & read
-            if "\n" not in head and not head.startswith("chmod"):  # a mode is worked out from the task's words
-                suspects |= {literal.text for literal in arguments if is_distinctive(literal.text)}
+            suspects |= {value for value in typed_answers(command) if value.isdigit() or is_distinctive(value)}
             if unseen := sorted(value for value in suspects if not is_known(value, seen)):
                 return f'it uses "{unseen[0]}", which is in neither the task nor any output before it'
         seen |= values(turn.observation)
     return None
+
+
+def _read_values(source: Trajectory) -> set[str]:
+    """The hidden values that the source saw before it used them. Those that it made up, another may too."""
+    read: set[str] = set()
+    typed: set[str] = set()
+    for turn in source.turns:
+        typed |= values("\n".join(turn.commands)) - read
+        read |= values(turn.observation) - typed
+    return read & hidden_values(source)

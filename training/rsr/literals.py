@@ -33,8 +33,9 @@ def values(text: str) -> set[str]:
 
 
 def is_known(value: str, known: set[str]) -> bool:
-    """A path or a name may be put together from known parts."""
-    return value in known or all(part in known for part in value.split("/") if part not in ("", ".", "..", "app"))
+    """A path may be put together from known parts, under the workdir, with one more ending such as `.gz`."""
+    parts = [part for part in re.sub(r"^/\w+/", "", value).split("/") if part not in ("", ".", "..")]
+    return value in known or all(part in known or re.sub(r"(\.\w+)\.\w+$", r"\1", part) in known for part in parts)
 
 
 def is_distinctive(value: str) -> bool:
@@ -65,6 +66,14 @@ def literals(command: str) -> Iterator[Literal]:
             written_to = False
 
 
+def typed_answers(command: str) -> set[str]:
+    """The values that a command types straight into a file."""
+    typed = re.findall(
+        r"(?:^|[;&|])\s*((?:echo|printf) [^\n;&|>]*)(?:>|\| *tee)", without_heredocs(command), re.MULTILINE
+    )
+    return {literal.text for part in typed if "$" not in part for literal in literals(part)}
+
+
 def programs(command: str) -> set[str]:
     return set(re.findall(r"(?:^|[|;&(])\s*([\w.-]+)", without_heredocs(command), re.MULTILINE))
 
@@ -75,8 +84,9 @@ def hidden_values(source: Trajectory) -> set[str]:
     hidden = {value for value in observed if is_distinctive(value)}
     for command in source.commands:
         hidden |= {value for value in values(command) if is_distinctive(value)}
-        if "\n" not in command:  # the plain words of a script are too common to mark an answer
-            hidden |= {literal.text for literal in literals(command) if len(literal.text) > 1}
+        # Other plain words, as of a script or a commit message, are too common to mark an answer.
+        used = {literal.text for literal in literals(without_heredocs(command))} & observed
+        hidden |= {value for value in used | typed_answers(command) if len(value) > 1}
     given = values(source.instruction)
     tools = set().union(*map(programs, source.commands))
     return {value for value in hidden - tools if not is_known(value, given)}

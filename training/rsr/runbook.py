@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -14,7 +15,9 @@ from .literals import literals, values, without_heredocs
 PLACEHOLDER = re.compile(r"\b(?:FILE|NUMBER|WORD)\d*\b")
 _FIXED_PARTS = yaml.safe_load((Path(__file__).parent / "prompts/extracted.yaml").read_text())
 STOCK_WORDS = values(str(_FIXED_PARTS))  # in every extracted runbook, so they tell nothing of any task
-_HEADING = re.compile(r"^[#*\s]*(goal|milestones|checks|recovery|pitfalls)\**:\**", re.IGNORECASE | re.MULTILINE)
+_HEADING = re.compile(
+    r"^[#*\s]*(goal|milestones|checks|recovery|pitfalls)\**(?::\**| *$)", re.IGNORECASE | re.MULTILINE
+)
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ def extract_runbook(source: Trajectory) -> Runbook:
     """The model-free planner: the commands that worked, with placeholders for their values."""
     commands = [command for turn in source.turns if not turn.failed for command in turn.commands] or source.commands
     distinct = [command for index, command in enumerate(commands) if command not in commands[index - 1 : index]]
-    fixed = {name: part if name == "goal" else tuple(part) for name, part in _FIXED_PARTS.items()}
+    fixed: dict[str, Any] = {name: part if name == "goal" else tuple(part) for name, part in _FIXED_PARTS.items()}
     return Runbook(milestones=tuple(_with_placeholders(without_heredocs(command)) for command in distinct), **fixed)
 
 

@@ -42,7 +42,7 @@ class Rsr:
 
         successes = self._best(discover(config.discovery, context, funnel), lambda found: found.episode.trajectory)
         plain = [found for found in successes if found.episode.trajectory.scaffold == Scaffold.name]
-        plans = rewriter.plan([found for found in successes if found not in plain])
+        plans = rewriter.plan([found for found in successes if found.episode.trajectory.scaffold != Scaffold.name])
         redone = rewriter.execute(plans)
         episodes = self._best([found.episode for found in plain] + redone, lambda episode: episode.trajectory)
 
