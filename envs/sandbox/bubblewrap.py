@@ -32,6 +32,7 @@ class Bubblewrap:
         self._limits = mounts.limits(config.max_processes, self._memory_mb, self._storage_mb)
         self._cleanup = AsyncExitStack()
         self._fatal = ""
+        self._busy = self._unmeasured = False
 
     async def start(self) -> None:
         self._refuse_unsupported()
@@ -49,7 +50,9 @@ class Bubblewrap:
     async def run(self, command: str, timeout_s: float) -> CommandResult:
         if self._fatal:
             return CommandResult("", None, fatal=self._fatal)
+        self._busy = self._unmeasured = True
         result = await self._shell.run(command, timeout_s, self._processes)
+        self._busy = False
         self._fatal = self._fatal or result.fatal
         return CommandResult(result.output, None, fatal=self._fatal) if self._fatal else result
 
@@ -131,7 +134,10 @@ class Bubblewrap:
         """Holds the totals that no per-process limit can."""
         while not self._fatal:
             await asyncio.sleep(_WATCH_S)
+            if not self._unmeasured:  # most sandboxes are waiting for the sampler, with only their two shells
+                continue
             try:
+                self._unmeasured = self._busy or len(self._processes.pids()) > 2
                 if self._processes.memory_mb() > self._memory_mb:
                     self._fatal = f"its processes exceed the memory limit of {self._memory_mb} MB"
                 elif await asyncio.to_thread(files.size_mb, self._folder) > self._storage_mb:
