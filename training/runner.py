@@ -1,6 +1,5 @@
 """The stage runner: evaluate the base model, then run and evaluate each stage."""
 
-import gc
 import logging
 import time
 from collections.abc import Callable, Sequence
@@ -20,7 +19,7 @@ from .engines import start_rollouts
 from .evaluation.evaluate import Attempt, compare, evaluate, summarise
 from .mirror import Mirror
 from .models.actor import load_tokenizer
-from .models.hardware import choose_hardware
+from .models.hardware import choose_hardware, release_memory
 from .rollout.template import ChatTemplate
 from .rpr.stage import Rpr
 from .rsr.stage import Rsr
@@ -61,7 +60,7 @@ def train(recipe: Recipe, sources: Sources, progress: Progress = no_progress) ->
                 if config:
                     state = replace(STAGES[config.kind](config, context).run(state), pool=context.folder / "pool.json")
                     pool.save(context.folder / "pool.json")
-                    gc.collect()  # a stage's engines hold cycles, and gigabytes
+                    release_memory()
                 with tracker.timed("rollout"):
                     attempts = evaluate(held_out, recipe.eval, recipe.run.seed, rollouts, progress, name)
                 run.finish_stage(name, time.monotonic() - started, state, _report(attempts, context, run))

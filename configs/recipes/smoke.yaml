@@ -15,7 +15,7 @@ stages:
     kind: rsr
     discovery: {attempts: 24, temperature: 0.5, hints: true, examples: true}
     rewrite: {planner: extract, executions: 1, temperature: 0.5, show: stepwise, examples: true}
-    sft: {lr: 5.0e-5, batch_size: 4, max_per_family: 2}
+    sft: {lr: 1.0e-4, epochs: 2, batch_size: 4, max_per_family: 2}
   - kind: rpr
     steps: 2
     tasks_per_step: 6

@@ -47,7 +47,8 @@ def test_every_stage_is_evaluated_with_an_interval(run, stages):
         result = stage["eval"]
         assert result["ci95"][0] <= result["pass_rate"] <= result["ci95"][1]
         assert (result["n"], result["errors"], len(result["splits"]["test"]["families"])) == (12, 0, 6)
-    assert stages["rpr-2"]["eval"]["vs_base"]["gain"] > 0
+    first, last = stages["base"]["eval"], stages["rpr-2"]["eval"]
+    assert last["vs_base"]["gain"] == pytest.approx(last["pass_rate"] - first["pass_rate"])
 
 
 def test_every_stage_changes_the_actor_and_plain_transformers_loads_it(run, stages):

@@ -1,6 +1,7 @@
 """Chooses the device and the precision, once."""
 
 import ctypes
+import gc
 import platform
 import time
 from dataclasses import dataclass
@@ -9,6 +10,8 @@ import torch
 
 from ...configs.errors import MachineError
 from ...configs.schema import Model
+
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,14 @@ def choose_hardware(config: Model) -> Hardware:
     return Hardware(torch.device("cuda" if cuda else "cpu"), torch.bfloat16 if bf16 else torch.float32)
 
 
+def release_memory() -> None:
+    """Gives back what a finished stage's engines held, which includes reference cycles."""
+    gc.collect()
+    torch.cuda.empty_cache()
+    if _GLIBC:
+        _GLIBC.malloc_trim(0)
+
+
 def _product_s(dtype: torch.dtype) -> float:
     """CPUs range from several times faster in bf16 to several times slower, and their flags do not tell which."""
     inputs, weight = torch.ones(256, 512, dtype=dtype), torch.ones(1024, 512, dtype=dtype)
@@ -54,7 +65,7 @@ def _product_s(dtype: torch.dtype) -> float:
 
 def _keep_freed_memory() -> None:
     """glibc returns each large tensor to the kernel, and faulting it in again can cost as much as the arithmetic."""
-    if platform.libc_ver()[0] == "glibc":
+    if _GLIBC:
         trim_threshold, mmap_threshold, arena_max = -1, -3, -8
         for option, value in ((trim_threshold, 2**31 - 1), (mmap_threshold, 2**25), (arena_max, 1)):
-            ctypes.CDLL(None).mallopt(option, value)
+            _GLIBC.mallopt(option, value)
