@@ -46,7 +46,7 @@ class Rpr:
                 advance()
         state = replace(state, actor=context.save_actor(self._model))
         if self._critic:
-            self._critic.model.save(context.folder / "critic")
+            self._critic.unwrapped.save(context.folder / "critic")
             state = replace(state, critic=context.folder / "critic")
         return state
 
@@ -91,7 +91,7 @@ class Rpr:
         if self._critic:
             if step == 0 and self._config.critic.cold_start:
                 # From zero, Adam overshoots the mean and swings about it for many steps.
-                torch.nn.init.constant_(self._critic.model.head.bias, fmean(rewards))
+                torch.nn.init.constant_(self._critic.unwrapped.head.bias, fmean(rewards))
             with timed("critic"):
                 values = batch.predict(self._critic.model)
                 advantages, targets = self._gae(batch, values, rewards)

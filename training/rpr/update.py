@@ -42,6 +42,7 @@ class Learner:
         optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.98), weight_decay=weight_decay, fused=True)
         self._accelerator = Accelerator(cpu=next(model.parameters()).is_cpu)
         self.model, self._optimizer = self._accelerator.prepare(model.eval(), optimizer)
+        self.unwrapped: Any = model  # a launcher's environment makes `prepare` wrap it
         self._max_grad_norm = max_grad_norm
 
     def update(self, batch: Batch, minibatches: int, token_loss: Callable[[Pack, Tensor], Tensor]) -> Update:
