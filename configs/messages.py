@@ -36,6 +36,8 @@ def explain(problem: ErrorDetails, path: tuple[str | int, ...]) -> str:
         return f'{key}.kind: unknown stage "{tag}"; {suggest(tag, STAGE_KINDS)}'
     if kind == "union_tag_not_found":
         return f"{key}.kind: missing; choose from: {', '.join(STAGE_KINDS)}"
+    if path[-1:] == ("api_key_env",):  # what was given may be the key itself
+        return f"{key}: expected the name of the variable that holds the key, such as OPENAI_API_KEY"
     if kind == "extra_forbidden":
         text = f"unknown key; {suggest(str(path[-1]), _keys_beside(problem['loc']))}"
     elif kind == "missing":

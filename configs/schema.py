@@ -4,8 +4,9 @@ from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, HttpUrl, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
+from .endpoints import Author, Endpoint
 from .sandbox import Sandbox
 from .scale import Cluster, Lora, Parallel, Vllm
 from .section import Count, Fraction, Names, Positive, Section, Share, Size
@@ -53,6 +54,7 @@ class Tasks(Section):
     test_path: Names = ()
     validation_share: Share = 0.0
     test_share: Share = 0.2
+    overlap_words: Size | None = 13
     builtin: Builtin = Builtin()
 
 
@@ -94,14 +96,6 @@ class Eval(Section):
     top_p: Fraction = 1.0
 
 
-class Endpoint(Section):
-    url: HttpUrl
-    model: str = ""
-    api_key_env: str = "OPENAI_API_KEY"
-    timeout_s: Positive = 300.0
-    retries: Count = 4
-
-
 class Wandb(Section):
     mode: Literal["auto", "offline", "disabled"] = "auto"
     project: str = "termrise"
@@ -119,6 +113,7 @@ class Recipe(Section):
     cluster: Cluster = Cluster()
     eval: Eval = Eval()
     endpoint: Endpoint | None = None
+    author: Author | None = None
     wandb: Wandb = Wandb()
     stages: tuple[StageConfig, ...] = ()
 

@@ -14,6 +14,7 @@ from transformers import AutoTokenizer
 from scripted import MODEL, episode
 from termrise.configs.schema import Recipe
 from termrise.configs.stages import RprStage, Sft
+from termrise.envs.progress import no_progress
 from termrise.training.models import learner
 from termrise.training.models.actor import Actor
 from termrise.training.models.critic import Critic
@@ -23,7 +24,7 @@ from termrise.training.rpr.batch import Batch
 from termrise.training.rpr.update import update_actor, update_critic
 from termrise.training.sft import trainer as sft
 from termrise.training.stage import Context, State
-from termrise.training.tracking import Tracker, no_progress
+from termrise.training.tracking import Tracker
 
 # Five, so that they divide among neither two ranks nor three minibatches. One has more than a chunk of logits.
 EPISODES = [

@@ -9,11 +9,11 @@ from pathlib import Path
 from ..configs.errors import UserError
 from ..configs.schema import Recipe
 from ..envs.families.generate import Split
+from ..envs.progress import Progress
 from ..envs.storage import write_record
 from ..envs.tasks.gate import gate_all
 from ..envs.tasks.read import Broken
 from ..envs.tasks.task import Task
-from .tracking import Progress
 
 _log = logging.getLogger(__name__)
 _NAMED = 10

@@ -11,6 +11,7 @@ from ..configs.errors import UserError
 from ..configs.schema import Recipe
 from ..envs.pool.pool import Pool
 from ..envs.pool.sources import Sources
+from ..envs.progress import Progress, no_progress
 from ..envs.storage import read_record, write_record
 from .admission import admit
 from .engines import load_template, start_rollouts
@@ -22,7 +23,7 @@ from .rsr.stage import Rsr
 from .sft.stage import Sft
 from .stage import Context, Stage
 from .store.run_dir import RunDir, open_run_dir, stamp_of
-from .tracking import Progress, Tracker, no_progress
+from .tracking import Tracker
 
 _log = logging.getLogger(__name__)
 STAGES: dict[str, Callable[[Any, Context], Stage]] = {"rsr": Rsr, "rpr": Rpr, "sft": Sft}

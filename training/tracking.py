@@ -3,22 +3,17 @@
 import math
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import fmean
 
+from ..envs.progress import Progress
 from .mirror import Mirror
 from .rollout.episode import Episode
 from .store.run_dir import append_records
 
 Metrics = dict[str, float | None]
-Progress = Callable[[str, int], AbstractContextManager[Callable[[], None]]]
-"""(what, how many) -> a context that gives a function to call for each one done"""
-
-
-def no_progress(what: str, total: int) -> AbstractContextManager[Callable[[], None]]:
-    return nullcontext(lambda: None)
 
 
 class Tracker:

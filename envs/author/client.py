@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 import httpx
 from pydantic import BaseModel, Field
 
-from ...configs.errors import MachineError
-from ...configs.schema import Endpoint
+from ...configs.endpoints import Endpoint
+from ...configs.errors import MachineError, UserError, suggest
 
 T = TypeVar("T")
 _MAX_WAIT_S = 60.0
@@ -23,6 +23,10 @@ _certificates = cache(httpx.create_ssl_context)
 
 class RequestFailed(MachineError):
     """This request failed for good, but others may still succeed."""
+
+
+class Refused(RequestFailed):
+    """The server does not take the request as it is."""
 
 
 class ContextFull(RequestFailed):
@@ -78,8 +82,19 @@ class Client:
         completion = await self.chat(messages=messages, max_tokens=max_tokens, temperature=temperature, seed=seed)
         return completion.choices[0].message.content or ""
 
-    async def models(self) -> list[str]:
-        return await self._call("models", None, lambda listing: [str(model["id"]) for model in listing["data"]])
+    async def model(self) -> str:
+        """The model that the recipe names, or else the only one that is served."""
+        endpoint = self.endpoint
+        client = Client(endpoint.model_copy(update={"retries": min(endpoint.retries, 2)}))
+        try:
+            names = await client._call("models", None, lambda listing: [str(model["id"]) for model in listing["data"]])
+        except MachineError:
+            if not endpoint.model:
+                raise
+            return endpoint.model  # not every server lists its models
+        if endpoint.model or len(names) == 1:
+            return endpoint.model or names[0]
+        raise UserError(f"{endpoint.KEY}.model: {endpoint.url} serves {len(names)} models; {suggest('', names[:20])}")
 
     async def _call(self, path: str, body: dict[str, Any] | None, read: Callable[[Any], T]) -> T:
         """Raises RequestFailed, or MachineError if no request can be expected to succeed."""
@@ -93,10 +108,10 @@ class Client:
                 try:
                     response = await (client.post(url, content=json.dumps(body)) if body else client.get(url))
                     if response.is_success:
-                        result = read(response.json())
+                        result = read(json.loads(_without(key, response.text)))
                         self.counts["answered"] += 1
                         return result
-                    status, said = response.status_code, response.text.replace(key, "***") if key else response.text
+                    status, said = response.status_code, _without(key, response.text)
                     problem = f"HTTP {status}"
                     self.counts["rate_limited"] += status == 429
                     if status < 500 and status not in (408, 429):
@@ -105,18 +120,26 @@ class Client:
                         wait_s = float(asked)
                 except httpx.HTTPError as error:
                     problem = type(error).__name__
-                except (ValueError, LookupError, TypeError):
+                except (ValueError, LookupError, TypeError, RecursionError):
                     problem = "a reply that is not in OpenAI's format"
                 if attempt < endpoint.retries:
                     await asyncio.sleep(min(wait_s, _MAX_WAIT_S))
-        fix = f"check endpoint.url, endpoint.model and ${endpoint.api_key_env}"
-        fix = "lower rollout.concurrency or raise endpoint.retries" if status == 429 else fix
+        own = endpoint.KEY
+        load, length = ("rollout", "rollout.max_reply_tokens") if own == "endpoint" else (own, f"{own}.max_tokens")
+        fix = f"check {own}.url, {own}.model and ${endpoint.api_key_env}"
+        fix = f"lower {load}.concurrency or raise {own}.retries" if status == 429 else fix
+        fix = f"raise {own}.timeout_s or lower {load}.concurrency" if problem == "ReadTimeout" else fix
         too_long = status in (400, 413) and _TOO_LONG.search(said)
-        fix = "lower rollout.max_reply_tokens, or serve a longer context" if too_long else fix
+        fix = f"lower {length}, or serve a longer context" if too_long else fix
         message = f"{endpoint.url} failed with {problem}; {fix}" + (f". It said: {said[:300]}" if said else "")
         if too_long:
             raise ContextFull(message)
         self.counts["failed"] += 1
         hopeless = status in (401, 402, 403, 404) or problem == "ConnectError"
         hopeless |= not self.counts["answered"] and self.counts["failed"] > 8
-        raise MachineError(message) if hopeless else RequestFailed(message)
+        raise (MachineError if hopeless else Refused if status in (400, 422) else RequestFailed)(message)
+
+
+def _without(key: str, text: str) -> str:
+    """A server may echo the key. A short one is a local server's placeholder, and may be any ordinary word."""
+    return text.replace(key, "***") if len(key) >= 8 else text

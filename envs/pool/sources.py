@@ -14,6 +14,7 @@ from ..tasks.git import locate
 from ..tasks.read import Broken, read_task, read_tasks
 from ..tasks.task import Task
 from ..tasks.write import Draft, write_task
+from .overlap import related
 
 BUILTIN = "builtin"
 
@@ -67,7 +68,7 @@ def read_sources(config: Tasks, store: Path) -> Sources:
             )
         broken += unreadable
         for task in found:
-            if any(_related(task, other) for other in held_out[task.lineage]):
+            if any(related(task, other) for other in held_out[task.lineage]):
                 broken.append(Broken(task.name, f"its lineage is held out, so it is left out of {split}"))
             else:
                 tasks[split].append(task)
@@ -85,11 +86,6 @@ def read_sources(config: Tasks, store: Path) -> Sources:
             "tasks.test_path: no task is left to test on; name a folder, add tasks or raise tasks.test_share"
         )
     return sources
-
-
-def _related(task: Task, other: Task) -> bool:
-    """For two tasks of one lineage. Unrelated tasks can have the same folder name, and so the same default."""
-    return bool(task.own_lineage or other.own_lineage) or task.instruction == other.instruction
 
 
 def _split_off(tasks: dict[Split, list[Task]], split: Split, share: float) -> None:

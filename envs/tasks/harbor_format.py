@@ -8,7 +8,7 @@ from ...configs.errors import UserError
 from ...configs.text import read_text
 from .compose import read_environment
 from .manifest import AgentTable, EnvironmentTable, HealthcheckTable, Manifest, StepTable, read_manifest
-from .task import Artifact, Copy, Environment, Healthcheck, Need, Phase, Script, Separate, Step, Task
+from .task import Artifact, Composition, Copy, Environment, Healthcheck, Need, Phase, Script, Separate, Step, Task
 
 _CANARY = re.compile(r"\A(?:\s*(?:<!--|#)[^\n]*canary[^\n]*(?:\n|\Z))+", re.IGNORECASE)
 _VERIFIER_TIMEOUT_S = 600.0
@@ -29,6 +29,7 @@ def read_harbor(path: Path) -> Task:
     if services - {"main"} and any(step.separate for step in steps):
         environment = replace(environment, needs=(*environment.needs, Need("artifacts from a side service")))
     metadata = manifest.metadata
+    builtin = "termrise_format" in metadata.model_fields_set and metadata.steps and metadata.seed is not None
     return Task(
         name=manifest.task.name or path.name,
         path=path,
@@ -37,6 +38,9 @@ def read_harbor(path: Path) -> Task:
         steps=tuple(steps),
         own_lineage=metadata.lineage,
         generation=metadata.generation,
+        parent=metadata.parent,
+        direction=metadata.direction,
+        composition=Composition(metadata.steps, metadata.seed or 0) if builtin else None,
         tags=tuple(map(str, metadata.tags)) if isinstance(metadata.tags, list) else (),
         hints=metadata.hints,
         strategy=manifest.multi_step_reward_strategy,

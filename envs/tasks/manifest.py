@@ -57,11 +57,15 @@ class _Metadata(Table):
     category: Any = None
     lineage: str | None = None
     generation: Count = 0
+    parent: str | None = None
+    direction: str | None = None
+    steps: tuple[tuple[str, str], ...] = ()
+    seed: int | None = None
     tags: Any = None
     hints: Names = ()
     termrise_format: int = Field(default=FORMAT_VERSION, le=FORMAT_VERSION)
 
-    @field_validator("family", "lineage", "generation", "hints", mode="wrap")
+    @field_validator("family", "lineage", "generation", "parent", "direction", "steps", "seed", "hints", mode="wrap")
     @classmethod
     def _ours_only(cls, value: Any, read: ValidatorFunctionWrapHandler) -> Any:
         """The table is free-form, so a task may use these names for something else."""

@@ -155,6 +155,14 @@ class Step:
 
 
 @dataclass(frozen=True)
+class Composition:
+    """What a built-in task was generated from."""
+
+    steps: tuple[tuple[str, str], ...]
+    seed: int
+
+
+@dataclass(frozen=True)
 class Task:
     name: str
     path: Path
@@ -164,6 +172,10 @@ class Task:
     own_lineage: str | None = None
     """The lineage that the task's file names, if it does."""
     generation: int = 0
+    parent: str | None = None
+    direction: str | None = None
+    """How it was evolved from its parent."""
+    composition: Composition | None = None
     tags: tuple[str, ...] = ()
     hints: tuple[str, ...] = ()
     strategy: Literal["mean", "final"] = "mean"

@@ -8,17 +8,16 @@ from typing import Annotated
 
 import typer
 
-from ...configs.errors import MachineError, UserError, suggest
+from ...configs.errors import MachineError
 from ...configs.loader import load_recipe
-from ...configs.schema import Endpoint
 from ...envs.author.client import Client
 from ...envs.sandbox.probe import require_sandbox
 from ...training.plan import check_model, check_names
 from ...training.store.run_dir import stamp_of
 from . import tables
 from .console import emit, progress
+from .options import Json, Keys, find_tasks
 from .ranks import start_ranks
-from .tasks import Json, Keys, find_tasks
 from .training import Overrides
 
 Stored = Annotated[Path, typer.Argument(help="An evaluation's folder, a run or one of its stages, or a Harbor job.")]
@@ -37,13 +36,13 @@ def evaluate(
     served = model.startswith(("http://", "https://"))
     keys, stamp = ["stages=[]", f"model.name={json.dumps(model)}"], stamp_of(model)
     if served:
-        keys.append(f"endpoint.url={json.dumps(_api_root(model))}")
+        keys.append(f"endpoint.url={json.dumps(model)}")
     recipe = load_recipe(source, [*keys, *(overrides or ())], None if source else stamp["settings"])
     check_names(recipe)
     tasks, broken = find_tasks(paths, recipe.sandbox)
     if served and recipe.endpoint:
         require_sandbox(recipe.sandbox)
-        name = json.dumps(_served_model(recipe.endpoint))
+        name = json.dumps(asyncio.run(Client(recipe.endpoint).model()))
         recipe = load_recipe(source, [*keys, *(overrides or ()), f"endpoint.model={name}", f"model.name={name}"])
     else:
         check_model(recipe)
@@ -73,20 +72,3 @@ def compare(first: Stored, second: Stored, keys: Keys = None, as_json: Json = Fa
             emit(record)
     else:
         tables.show_comparison(tasks, summary, (str(first), str(second)))
-
-
-def _api_root(url: str) -> str:
-    root = url.rstrip("/").removesuffix("/chat/completions")
-    return root if "/" in root.partition("://")[2] else f"{root}/v1"
-
-
-def _served_model(endpoint: Endpoint) -> str:
-    try:
-        names = asyncio.run(Client(endpoint.model_copy(update={"retries": min(endpoint.retries, 2)})).models())
-    except MachineError:
-        if not endpoint.model:
-            raise
-        return endpoint.model  # not every server lists its models
-    if endpoint.model or len(names) == 1:
-        return endpoint.model or names[0]
-    raise UserError(f"endpoint.model: {endpoint.url} serves {len(names)} models; {suggest('', names[:20])}")

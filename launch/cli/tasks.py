@@ -1,8 +1,6 @@
 """`termrise tasks`. Nothing here imports torch."""
 
 import asyncio
-import json
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Annotated
@@ -10,10 +8,8 @@ from typing import Annotated
 import typer
 
 from ...configs.errors import UserError
-from ...configs.loader import load_recipe
 from ...configs.sandbox import Sandbox
 from ...configs.text import read_text
-from ...envs.attempt import check_kind
 from ...envs.families.generate import Split
 from ...envs.families.generate import generate as generate_drafts
 from ...envs.images.prepare import Preparer
@@ -23,26 +19,13 @@ from ...envs.sandbox.contract import SandboxError
 from ...envs.sandbox.probe import require_sandbox
 from ...envs.tasks.gate import REPEATS, Admission, gate_all, play
 from ...envs.tasks.git import locate
-from ...envs.tasks.read import Broken, read_task, read_tasks
+from ...envs.tasks.read import Broken, read_task
 from ...envs.tasks.task import Task
 from ...envs.tasks.write import write_task
-from .console import emit, inert, progress, say, table
+from .console import emit, progress, say, show, table
+from .options import FromRecipe, Images, Json, Keys, Kind, Paths, StoreFolder, find_tasks, settings
 
 app = typer.Typer(help="List, prepare, run, check and generate tasks.", no_args_is_help=True)
-
-Paths = Annotated[list[str], typer.Argument(help="Task directories, folders of them, or git URL@REVISION#FOLDER.")]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
-Kind = Annotated[str | None, typer.Option("--sandbox", help="auto, bubblewrap, docker, harbor, or module:Name.")]
-FromRecipe = Annotated[str | None, typer.Option("--recipe", help="Take the sandbox section from this recipe.")]
-Images = Annotated[
-    list[str] | None,
-    typer.Option("--image", metavar="BASE=LOCAL", help="A local image or archive for a base image. Repeatable."),
-]
-StoreFolder = Annotated[Path | None, typer.Option("--store", help="The folder of prepared images.")]
-Keys = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="A recipe key, such as sandbox.network.agent=host. Repeatable."),
-]
 
 
 @app.command("list")
@@ -56,7 +39,7 @@ def list_tasks(
     as_json: Json = False,
 ) -> None:
     """Show each task's name, family and generation, and the sandbox that would run it."""
-    config = _settings(sandbox, recipe, images, store, keys)
+    config = settings(sandbox, recipe, images, store, keys).sandboxes
     tasks, broken = find_tasks(paths, config)
     rows = [{"name": t.name, "family": t.family, "generation": t.generation, "path": str(t.path)} for t in tasks]
     if as_json:
@@ -82,7 +65,7 @@ def prepare(
     as_json: Json = False,
 ) -> None:
     """Build or pull each task's image, and fetch what its verifier installs, so that it runs offline."""
-    config = _settings(None, recipe, images, store, keys)
+    config = settings(None, recipe, images, store, keys).sandboxes
     tasks, broken = find_tasks(paths, config)
     preparer = Preparer(config)
 
@@ -115,7 +98,7 @@ def run(
     """Play a script in the task's sandbox, and grade the result."""
     if reference == (script is not None):
         raise UserError("give either --reference or --script FILE")
-    config = _settings(sandbox, recipe, images, store, keys)
+    config = settings(sandbox, recipe, images, store, keys).sandboxes
     task = read_task(locate(path, store_folder(config)))
     if reference and not task.has_reference:
         raise UserError(f"{path}: has no solution/solve.sh; add one, or use --script FILE")
@@ -130,7 +113,7 @@ def run(
         emit(verdict.record())
     else:
         counted = f" ({verdict.passed} of {verdict.total} checks)" if verdict.total else ""
-        print(inert(f"{verdict.outcome}{counted}{': ' if verdict.reason else ''}{verdict.reason}"))
+        show(f"{verdict.outcome}{counted}{': ' if verdict.reason else ''}{verdict.reason}")
     raise typer.Exit(0 if verdict.success else 1)
 
 
@@ -147,7 +130,7 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Audit tasks: the reference passes every time, doing nothing and cheats fail, and no secret can be read."""
-    config = _settings(sandbox, recipe, images, store, keys)
+    config = settings(sandbox, recipe, images, store, keys).sandboxes
     tasks, broken = find_tasks(paths, config)
     require_sandbox(config)
     with progress("gate", len(tasks)) as advance:
@@ -173,28 +156,6 @@ def generate(
     except (FileExistsError, NotADirectoryError, PermissionError) as error:
         raise UserError(f"--out: cannot write in {out}: {error.strerror}; choose another folder") from error
     say(f"wrote {written} tasks in {out}" + (f"; {count - written} were there already" if written < count else ""))
-
-
-def find_tasks(paths: Sequence[str], config: Sandbox) -> tuple[list[Task], list[Broken]]:
-    tasks, broken = read_tasks([locate(path, store_folder(config)) for path in paths])
-    if not tasks and not broken:
-        raise UserError(f"{', '.join(paths)}: no task here; a Harbor task is a folder with a task.toml")
-    return tasks, broken
-
-
-def _settings(
-    kind: str | None, recipe: str | None, images: list[str] | None, store: Path | None, keys: list[str] | None
-) -> Sandbox:
-    given = {"kind": kind, "store": store and str(store)}
-    overrides = [*(keys or ()), *(f"sandbox.{key}={json.dumps(value)}" for key, value in given.items() if value)]
-    config = load_recipe(recipe, overrides, {"model": {"name": "none"}}).sandboxes
-    check_kind(config)
-    local = dict(config.images)
-    for pair in images or ():
-        base, _, local[base] = pair.partition("=")
-        if not base or not local[base]:
-            raise UserError(f'--image: expected BASE=LOCAL, such as ubuntu:24.04=my-ubuntu, got "{pair}"')
-    return config.model_copy(update={"images": local})
 
 
 def _where(task: Task, config: Sandbox) -> str:

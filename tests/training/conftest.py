@@ -9,6 +9,7 @@ from termrise.configs.sandbox import Sandbox
 from termrise.configs.schema import Recipe, Rollout
 from termrise.envs.env import TaskEnv
 from termrise.envs.pool.pool import Pool
+from termrise.envs.progress import no_progress
 from termrise.training.mirror import Mirror
 from termrise.training.ranks import Ranks
 from termrise.training.rollout.loop import Job
@@ -17,7 +18,7 @@ from termrise.training.rollout.policy import TokenPolicy
 from termrise.training.rollout.stream import Rollouts
 from termrise.training.rollout.template import ChatTemplate
 from termrise.training.stage import Context
-from termrise.training.tracking import Tracker, no_progress
+from termrise.training.tracking import Tracker
 
 
 @pytest.fixture

@@ -4,8 +4,9 @@ import pytest
 
 from scripted import read_lines
 from termrise.configs.schema import Wandb
+from termrise.envs.progress import no_progress
 from termrise.training.mirror import Mirror, choose_mode
-from termrise.training.tracking import Tracker, no_progress
+from termrise.training.tracking import Tracker
 
 
 def offline_records(path):

@@ -8,13 +8,14 @@ from typing import Any
 
 from ...configs.schema import Eval
 from ...envs.families.generate import Split
+from ...envs.progress import Progress
 from ...envs.seeds import derive_seed
 from ...envs.tasks.task import Task
 from ..rollout.episode import Episode
 from ..rollout.loop import Job
 from ..rollout.messages import Sampling
 from ..rollout.stream import Rollouts
-from ..tracking import Progress, episode_metrics
+from ..tracking import episode_metrics
 from .intervals import clustered_wilson, paired_difference
 
 

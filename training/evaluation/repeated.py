@@ -14,7 +14,9 @@ from typing import Any
 
 from ...configs.schema import Recipe
 from ...envs.env import TaskEnv
+from ...envs.folders import claimed
 from ...envs.logs.read_atif import Log
+from ...envs.progress import Progress
 from ...envs.tasks.read import Broken
 from ...envs.tasks.task import Task
 from ..admission import admit
@@ -24,8 +26,6 @@ from ..rollout.endpoint import EndpointPolicy
 from ..rollout.episode import Episode
 from ..rollout.stream import Rollouts
 from ..store.eval_dir import EvalDir
-from ..store.folders import claimed
-from ..tracking import Progress
 from .evaluate import Attempt, eval_job, summarise
 from .intervals import pass_at
 

@@ -6,7 +6,8 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from typing import Any
 
-from ...configs.schema import Endpoint, Rollout
+from ...configs.endpoints import Endpoint
+from ...configs.schema import Rollout
 from ...envs.author.client import Client, Completion, ContextFull
 from .episode import Segment
 from .messages import Call, Message, Reply, ReplyShape, Sampling, split_reasoning

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Awaitable, Callable
 
-from ...configs.schema import Endpoint
+from ...configs.endpoints import Endpoint
 from ...envs.author.client import Client
 from ..rollout.messages import Message, ReplyShape, Sampling, split_reasoning
 from ..rollout.policy import Policy

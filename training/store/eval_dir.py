@@ -8,12 +8,12 @@ from typing import Any
 
 from ...configs.schema import Recipe
 from ...envs.digests import digest
+from ...envs.folders import refuse_changes
 from ...envs.logs.content import Unusable
 from ...envs.logs.read_atif import Log, read_atif
 from ...envs.storage import read_record, write_record, write_text
 from ...envs.tasks.task import Task
 from ..rollout.episode import Episode
-from .folders import refuse_changes
 
 # What an attempt depends on. The rest, such as a server's address, may change between two starts.
 _FIXED: Any = {"run": {"seed"}, "model": {"name"}, "rollout": True, "eval": True, "sandbox": True}

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from ...configs.schema import Recipe
+from ...envs.folders import claimed, refuse_changes
 from ...envs.storage import read_record, stamped, write_record, write_text
-from .folders import claimed, refuse_changes
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from ...configs.errors import UserError
+from ..configs.errors import UserError
 
 _LOCK = ".lock"
 

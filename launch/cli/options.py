@@ -1,0 +1,69 @@
+"""The options that commands share, and the settings that they give."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ...configs.errors import UserError
+from ...configs.loader import load_recipe
+from ...configs.sandbox import Sandbox
+from ...configs.schema import Recipe
+from ...envs.attempt import check_kind
+from ...envs.images.store import store_folder
+from ...envs.tasks.git import locate
+from ...envs.tasks.read import Broken, read_tasks
+from ...envs.tasks.task import Task
+
+Paths = Annotated[list[str], typer.Argument(help="Task directories, folders of them, or git URL@REVISION#FOLDER.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
+Kind = Annotated[str | None, typer.Option("--sandbox", help="auto, bubblewrap, docker, harbor, or module:Name.")]
+FromRecipe = Annotated[str | None, typer.Option("--recipe", help="Take the settings from this recipe.")]
+Images = Annotated[
+    list[str] | None,
+    typer.Option("--image", metavar="BASE=LOCAL", help="A local image or archive for a base image. Repeatable."),
+]
+StoreFolder = Annotated[Path | None, typer.Option("--store", help="The folder of prepared images.")]
+Keys = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="A recipe key, such as sandbox.network.agent=host. Repeatable."),
+]
+AuthorUrl = Annotated[str | None, typer.Option("--author", metavar="URL", help="An OpenAI-compatible endpoint.")]
+
+
+def find_tasks(paths: Sequence[str], config: Sandbox) -> tuple[list[Task], list[Broken]]:
+    tasks, broken = read_tasks([locate(path, store_folder(config)) for path in paths])
+    if not tasks and not broken:
+        raise UserError(f"{', '.join(paths)}: no task here; a Harbor task is a folder with a task.toml")
+    return tasks, broken
+
+
+def overrides_of(kind: str | None, store: Path | None, keys: Sequence[str] | None, author: str | None) -> list[str]:
+    given = {"sandbox.kind": kind, "sandbox.store": store and str(store), "author.url": author}
+    return [*(keys or ()), *(f"{key}={json.dumps(value)}" for key, value in given.items() if value)]
+
+
+def settings(
+    kind: str | None,
+    recipe: str | None,
+    images: list[str] | None,
+    store: Path | None,
+    keys: list[str] | None,
+    author: str | None = None,
+) -> Recipe:
+    """For a command that needs no model."""
+    return with_images(
+        load_recipe(recipe, overrides_of(kind, store, keys, author), {"model": {"name": "none"}}), images
+    )
+
+
+def with_images(recipe: Recipe, images: list[str] | None) -> Recipe:
+    check_kind(recipe.sandbox)
+    local = dict(recipe.sandbox.images)
+    for pair in images or ():
+        base, _, local[base] = pair.partition("=")
+        if not base or not local[base]:
+            raise UserError(f'--image: expected BASE=LOCAL, such as ubuntu:24.04=my-ubuntu, got "{pair}"')
+    return recipe.model_copy(update={"sandbox": recipe.sandbox.model_copy(update={"images": local})})
