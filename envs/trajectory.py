@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 Outcome = Literal["pass", "fail", "error"]
-Stop = Literal["claimed", "turns", "tokens", "time", "sandbox", "error"]
+Stop = Literal["claimed", "turns", "tokens", "time", "sandbox", "wrapper", "error"]
 
 
 @dataclass(frozen=True)
@@ -84,6 +84,10 @@ class Trajectory:
     system: str = ""
     opening: str = ""
     """The first message, where the protocol makes it more than the instruction."""
+    wrappers: tuple[str, ...] = ()
+    """The names of the wrappers that it was played under."""
+    privileged: bool = False
+    """Whether a wrapper used the task's reference solution."""
 
     @property
     def commands(self) -> list[str]:

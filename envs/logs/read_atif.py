@@ -72,6 +72,8 @@ class _Ours(BaseModel):
     stop: Stop = "claimed"
     verdict: Verdict = UNGRADED
     retries: int = 0
+    wrappers: tuple[str, ...] = ()
+    privileged: bool = False
 
 
 class _Extra(BaseModel):
@@ -109,6 +111,7 @@ def read_atif(value: Any) -> Log:
     trajectory = Trajectory(
         ours.task, ours.family, instruction, ours.scaffold, turns, ours.stop, ours.verdict, system, opening
     )
+    trajectory = replace(trajectory, wrappers=ours.wrappers, privileged=ours.privileged)
     calls = [call for step in steps for call in step.tool_calls or ()]
     others = sorted({call.function_name for call in calls if _action(call) is None})
     screen = framed[2].removesuffix("\n") if framed else "" if any(turn.keys for turn in turns) else None

@@ -34,6 +34,8 @@ class Row:
         log = read_atif(self.content())
         if self.trial:
             log = replace(log, trajectory=replace(log.trajectory, task=self.trial.task, verdict=self.trial.verdict))
+        if log.trajectory.privileged:
+            raise Unusable("a wrapper helped it with the task's reference solution")
         if not log.may_have_passed:
             verdict = log.trajectory.verdict
             raise Unusable(f"its verdict is {verdict.outcome}{f' ({verdict.reason})' if verdict.reason else ''}")

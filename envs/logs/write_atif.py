@@ -38,6 +38,7 @@ def to_atif(trajectory: Trajectory, model: str, usage: Sequence[Usage] = (), ret
         steps.append(_reply(turn.reply, turn.reasoning, calls) | _actions(turn, number))
     ours = {name: getattr(trajectory, name) for name in ("task", "family", "instruction", "scaffold", "stop")}
     ours |= {"verdict": asdict(trajectory.verdict), "retries": retries}
+    ours |= {"wrappers": list(trajectory.wrappers), "privileged": trajectory.privileged}
     document = _document(steps, model) | {"extra": {"termrise": {"format_version": FORMAT_VERSION, **ours}}}
     if usage:
         document["final_metrics"] = {
