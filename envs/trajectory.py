@@ -1,7 +1,8 @@
 """An attempt at a task, as text."""
 
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 Outcome = Literal["pass", "fail", "error"]
 Stop = Literal["claimed", "turns", "tokens", "time", "sandbox", "wrapper", "error"]
@@ -51,6 +52,26 @@ class Handoff:
 
 
 @dataclass(frozen=True)
+class Call:
+    """A tool call in a log, and its result without the harness's framing. Any shell is `bash`, with a `command`."""
+
+    tool: str
+    arguments: Mapping[str, Any]
+    output: str | None = None
+    """None if the log does not have it."""
+    exit_code: int | None = None
+    ends: Literal["exact", "screen", "trimmed"] = "trimmed"
+    """What is left of the output's white space: all, what a terminal shows, or none at its two ends."""
+    unfinished: bool = False
+    lasting: bool = True
+    """Whether the next command starts in the folder where this one ends."""
+    folder_before: str = ""
+    folder_after: str = ""
+    details: Mapping[str, Any] = field(default_factory=dict)
+    """A structured copy of the result."""
+
+
+@dataclass(frozen=True)
 class Turn:
     """One reply, the commands in it, and what the agent saw next. It holds no scaffolding."""
 
@@ -66,6 +87,10 @@ class Turn:
     """The summary that came just before the reply."""
     outputs: tuple[str, ...] = ()
     """With several commands in a shell, the observation's part from each."""
+    calls: tuple[Call, ...] = ()
+    """In a log that is read for replay, each call with its own result."""
+    follow_up: str = ""
+    """In such a log, what the user said next."""
 
     @property
     def malformed(self) -> bool:
@@ -88,6 +113,8 @@ class Trajectory:
     """The names of the wrappers that it was played under."""
     privileged: bool = False
     """Whether a wrapper used the task's reference solution."""
+    workdir: str = ""
+    """Where the agent started, if its log says."""
 
     @property
     def commands(self) -> list[str]:

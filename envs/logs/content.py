@@ -1,5 +1,6 @@
 """What the readers of logs and datasets share."""
 
+import json
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ValidationError
@@ -21,6 +22,17 @@ def _as_text(content: Any) -> Any:
 
 Text = Annotated[str, BeforeValidator(_as_text)]
 """A string, null, or a list of text parts."""
+
+
+def _words_only(content: Any) -> Any:
+    if isinstance(content, list):
+        parts = (part.get("text") if isinstance(part, dict) else part for part in content)
+        return "\n".join(part for part in parts if isinstance(part, str))
+    return json.dumps(content) if isinstance(content, dict) else "" if content is None else content
+
+
+Words = Annotated[str, BeforeValidator(_words_only)]
+"""As Text, but pictures and other such parts are passed over."""
 
 
 def validated(model: type[M], value: Any) -> M:

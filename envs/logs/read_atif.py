@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -15,8 +16,11 @@ from .content import Text, Unusable, validated
 from .write_atif import CLAIM_TOOL, KEYS_TOOL
 
 UNGRADED = Verdict("error", reason="no verdict is recorded")
-_TERMINUS = re.compile(r"Task Description:\n(.*)\n\nCurrent terminal state:\n(.*)", re.DOTALL)
-_SHELLS = ("bash", "shell", "exec_command", "execute_bash", "run_shell_command", "terminal")
+TERMINUS = re.compile(r"Task Description:\n(.*)\n\nCurrent terminal state:\n(.*)", re.DOTALL)
+_SHELLS = (
+    *("bash", "bash_command", "shell", "shell_command", "local_shell", "exec_command", "execute_bash"),
+    *("execute_command", "run_command", "run_shell_command", "run_terminal_cmd", "terminal"),
+)
 
 
 @dataclass(frozen=True)
@@ -76,7 +80,7 @@ class _Ours(BaseModel):
     privileged: bool = False
 
 
-class _Extra(BaseModel):
+class Extra(BaseModel):
     termrise: _Ours = _Ours()
 
 
@@ -86,7 +90,7 @@ class _Totals(BaseModel):
 
 class _Document(BaseModel):
     steps: list[_Step]
-    extra: _Extra | None = None
+    extra: Extra | None = None
     final_metrics: _Totals | None = None
 
 
@@ -99,11 +103,11 @@ def read_atif(value: Any) -> Log:
     if not is_atif(value):
         raise Unusable("it is not ATIF, whose schema_version starts with ATIF-")
     document = validated(_Document, value)
-    ours, steps = (document.extra or _Extra()).termrise, document.steps
+    ours, steps = (document.extra or Extra()).termrise, document.steps
     start = next((index for index, step in enumerate(steps) if step.source == "agent"), len(steps))
     if not (asked := [step.message for step in steps[:start] if step.source == "user"]):
         raise Unusable("no user step comes before the agent's first")
-    framed = _TERMINUS.search(asked[-1])  # agents put context of their own in the messages before the last
+    framed = TERMINUS.search(asked[-1])  # agents put context of their own in the messages before the last
     turns, copied = _turns(steps[start:], terminal=bool(framed))
     instruction = ours.instruction or (framed[1] if framed else asked[-1]).strip()
     system = "\n\n".join(step.message for step in steps[:start] if step.source == "system")
@@ -165,7 +169,11 @@ def _action(call: _Call) -> Keys | str | Literal[True] | None:
         return Keys(arguments["keystrokes"], waiting_s(arguments.get("duration")))
     if name in (CLAIM_TOOL, "finish"):
         return True
-    command = arguments.get("command", arguments.get("cmd")) if name in _SHELLS else None
+    return shell_command(name, arguments)
+
+
+def shell_command(tool: str, arguments: Mapping[str, Any]) -> str | None:
+    command = arguments.get("command", arguments.get("cmd")) if tool.lower() in _SHELLS else None
     if isinstance(command, list):
         return str(command[2]) if command[1:-1] in (["-lc"], ["-c"]) else shlex.join(map(str, command))
     return command if isinstance(command, str) else None

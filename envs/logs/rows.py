@@ -1,12 +1,15 @@
 """Streams the records of JSON, JSON Lines and Parquet files, of folders of them, and of Harbor's job folders."""
 
-import codecs
 import json
+import os
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from ...configs.errors import UserError
 from ...configs.sandbox import Sandbox
@@ -14,7 +17,7 @@ from .content import Unusable
 from .harbor_job import Trial, is_job, is_trial, read_trial
 from .read_atif import Log, read_atif
 
-_LINES, _SUFFIXES = (".jsonl", ".ndjson"), (".json", ".jsonl", ".ndjson", ".parquet")
+_LINES, _SUFFIXES = (".jsonl", ".ndjson"), (".json", ".jsonl", ".ndjson", ".traj", ".parquet")
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,8 @@ class Row:
     value: Any = None
     problem: str = ""
     trial: Trial | None = None
+    file: Path | None = None
+    size: int = 0
 
     def content(self) -> Any:
         if self.problem:
@@ -57,10 +62,11 @@ class Tally:
         return "".join(f"\n  {entry['row']}: {entry['reason']}" for entry in self.skipped[:count])
 
 
-def read_rows(sources: Sequence[str], config: Sandbox) -> Iterator[Row]:
+def read_rows(sources: Sequence[str], config: Sandbox, limit: int | None = None) -> Iterator[Row]:
+    """`limit` is the most characters that a line, or a file that is read whole, may have."""
     for path in (path for source in sources for path in _walk(check_source(source))):
         if not (folder := _trial_of(path)):
-            yield from _file_rows(path)
+            yield from _file_rows(path, limit)
             continue
         try:
             trial = read_trial(folder, config)
@@ -71,7 +77,7 @@ def read_rows(sources: Sequence[str], config: Sandbox) -> Iterator[Row]:
             yield from (
                 replace(row, trial=trial)
                 for file in files or [path / "agent/trajectory.json"]
-                for row in _file_rows(file)
+                for row in _file_rows(file, limit)
             )
 
 
@@ -92,7 +98,7 @@ def _walk(path: Path) -> Iterator[Path]:
     elif any((path / name).exists() for name in ("run.json", "passed.json", "evaluation.json")):
         yield from sorted(path.rglob("[!.]*.atif.json*"))
     else:
-        for child in sorted(path.glob("[!.]*")):
+        for child in (path / name for name in sorted(os.listdir(path)) if not name.startswith(".")):
             if child.suffix.lower() in _SUFFIXES or (
                 child.is_dir() and not path.resolve().is_relative_to(child.resolve())
             ):
@@ -111,33 +117,62 @@ def _without_nulls(value: Any) -> Any:
     return list(map(_without_nulls, value)) if isinstance(value, list) else value
 
 
-def _file_rows(path: Path) -> Iterator[Row]:
+def _file_rows(path: Path, limit: int | None) -> Iterator[Row]:
     try:
-        if path.suffix.lower() == ".parquet":
-            from pyarrow.parquet import ParquetFile
-
-            values = (
-                _without_nulls(value) for batch in ParquetFile(path).iter_batches(64) for value in batch.to_pylist()
-            )
-            yield from (Row(f"{path}, row {number}", value) for number, value in enumerate(values, 1))
-            return
-        with path.open("rb") as file:
-            wide = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-        with path.open(encoding="utf-16" if wide else "utf-8-sig", errors="surrogateescape") as text:
-            if path.suffix.lower() not in _LINES:
-                whole = _parsed(str(path), text.read())
-                if not whole.problem.endswith("Extra data"):  # or else it is JSON Lines under another name
-                    yield from _spread(whole)
-                    return
-                text.seek(0)
-            yield from (_parsed(f"{path}, line {n}", line) for n, line in enumerate(text, 1) if line.strip())
+        rows = _parquet_rows(path) if path.suffix.lower() == ".parquet" else _json_rows(path, limit)
+        yield from (replace(row, file=path) for row in rows)
     except (OSError, ValueError) as error:
-        yield Row(str(path), problem=f"cannot be read: {getattr(error, 'strerror', None) or error}")
+        yield Row(str(path), problem=f"cannot be read: {getattr(error, 'strerror', None) or error}", file=path)
 
 
-def _parsed(where: str, text: str) -> Row:
+def _parquet_rows(path: Path) -> Iterator[Row]:
+    from pyarrow.parquet import ParquetFile
+
+    values = (_without_nulls(value) for batch in ParquetFile(path).iter_batches(64) for value in batch.to_pylist())
+    return (Row(f"{path}, row {number}", value) for number, value in enumerate(values, 1))
+
+
+def _json_rows(path: Path, limit: int | None) -> Iterator[Row]:
+    """The content says whether it is one document or one a line. The name only settles it for a damaged file."""
+    if not path.is_file():
+        raise ValueError("it is not a plain file")
+    with path.open("rb") as file:
+        encoding = json.detect_encoding(file.read(4))
+    with path.open(encoding=encoding, errors="surrogateescape") as text:
+        lines = (_parsed(f"{path}, line {n}", line, limit) for n, line in _lines(text, limit))
+        opening, named_lines = list(islice(lines, 2)), path.suffix.lower() in _LINES
+        if len(opening) == 1 and not opening[0].problem:
+            listed = isinstance(opening[0].value, list)
+            yield from opening if named_lines and not listed else _spread(replace(opening[0], where=str(path)))
+            return
+        if opening and not opening[0].problem:
+            yield from chain(opening, lines)
+            return
+        text.seek(0)
+        spread_out = re.match(r"\s*(?:\[\s*)?\{\s*\n|\s*\[\s*\n", text.read(100))
+        text.seek(0)
+        if named_lines and not spread_out:
+            yield from (_parsed(f"{path}, line {n}", line, limit) for n, line in _lines(text, limit))
+        else:
+            yield from _spread(_parsed(str(path), text.read(limit and limit + 1), limit))
+
+
+def _lines(text: TextIO, limit: int | None) -> Iterator[tuple[int, str]]:
+    """Of a line that is over the limit, only the start."""
+    read = partial(text.readline, limit + 1 if limit else -1)
+    for number, line in enumerate(iter(read, ""), 1):
+        rest = line
+        while rest and not rest.endswith("\n"):
+            rest = read()
+        if line.strip():
+            yield number, line
+
+
+def _parsed(where: str, text: str, limit: int | None) -> Row:
+    if limit and len(text) > limit:
+        return Row(where, problem=f"over the limit of {limit >> 20} MB; if it holds many logs, save one a line")
     try:
-        return Row(where, json.loads(text.encode()))
+        return Row(where, json.loads(text.encode()), size=len(text))
     except UnicodeError:
         return Row(where, problem="not UTF-8 text")
     except json.JSONDecodeError as error:

@@ -1,0 +1,1 @@
+"""Turns agents' logs into workspaces, and workspaces into tasks."""

@@ -1,0 +1,88 @@
+"""A task with no author: the log's request, its commands as the reference, and checks from their effect."""
+
+import posixpath
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from shlex import quote
+
+from ..families.world import Check
+from ..sandbox.paths import within
+from ..tasks.write import Draft
+from .dropped import Dropped
+from .fidelity import Fidelity, measure
+from .site import Bench, Site
+from .verifier import describe, graded, holds
+from .workspace import Workspace, relative
+
+MAX_PATHS = 200
+_BY_PRODUCT = re.compile(r"/(?:\.git|__pycache__|node_modules|\.?venv|\.\w*_?cache|[^/]+\.egg-info)(?:/|$)")
+_SCRATCH = (".py", ".sh", ".js", ".patch", ".diff", ".bak", ".orig")
+States = Mapping[str, tuple[str, str]]
+
+
+async def try_out(site: Site) -> tuple[Fidelity, States]:
+    """How faithfully the log replays, and how it leaves the paths that it changes."""
+    async with site.open() as bench:
+        fidelity = await measure(site.workspace.steps, bench)
+        return fidelity, await _effect(bench, site.workspace)
+
+
+async def task_from_log(site: Site, name: str, replayed: States) -> Draft:
+    """The reference leaves out the commands that only look. What it does otherwise than the log is not compared."""
+    workspace = site.workspace
+    solution = "\n".join(step.command for step in workspace.steps if step.acts and step.exit_code != 127)
+    if len(replayed) > MAX_PATHS:
+        raise Dropped("its commands change too many files", f"the limit is {MAX_PATHS}")
+    others = [path for file in workspace.shown if (path := workspace.absolute(file.path)) not in replayed]
+    others += [path for file in site.stand_ins if (path := workspace.absolute(file.path)) not in replayed]
+    async with site.open() as bench:
+        before = await describe(bench, [*replayed, *others[:MAX_PATHS]])
+        await bench.play(solution)
+        after = await describe(bench, list(replayed))
+    changed = [path for path in replayed if before[path] != replayed[path] and before[path] != after[path]]
+    wanted = [path for path in changed if not _is_scratch(path, before[path][0], workspace.request)] or changed
+    if not any(after[path] == replayed[path] for path in wanted):
+        raise Dropped("its commands leave nothing to check")
+    checks = [
+        check for path in wanted for check in _checks(path, workspace.root, before[path], after[path], replayed[path])
+    ]
+    unharmed = holds(("content", path, before[path][0]) for path in others[:MAX_PATHS])
+    draft = site.draft(name, workspace.request)
+    files = graded([*checks, Check("nothing else is harmed", unharmed, secondary=True)], solution)
+    return replace(draft, files={**draft.files, **files})
+
+
+async def _effect(bench: Bench, workspace: Workspace) -> States:
+    changes = (await bench.snapshot()).changes
+    outside = {file.path for file in workspace.files}
+    paths = [
+        path
+        for change in changes
+        if within(path := change.path, workspace.root)
+        or path in outside
+        or (path in workspace.request and not change.folder)
+        if path != workspace.root and not _BY_PRODUCT.search(relative(path, workspace.root).join("//"))
+    ]
+    return await describe(bench, sorted(paths)[: MAX_PATHS + 1])
+
+
+def _is_scratch(path: str, before: str, request: str) -> bool:
+    """A script or a patch that the agent made for itself."""
+    return before == "absent" and path.endswith(_SCRATCH) and posixpath.basename(path) not in request
+
+
+def _checks(
+    path: str, root: str, before: tuple[str, str], after: tuple[str, str], again: tuple[str, str]
+) -> Iterator[Check]:
+    name, (content, mode) = relative(path, root), after
+    if after != again:
+        yield Check(f"{name} is there", f"[ -s {quote(path)} ]", secondary=True)
+        return
+    if content != before[0]:
+        yield Check(
+            f"{name} is {'gone' if content == 'absent' else 'as the log left it'}", holds([("content", path, content)])
+        )
+    usual = before[1] if before[0] != "absent" else "644" if content.startswith("file") else "755"
+    if mode != usual and content != "absent" and not content.startswith("link"):
+        yield Check(f"{name} has mode {mode}", holds([("mode", path, mode)]))

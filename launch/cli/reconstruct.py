@@ -1,0 +1,82 @@
+"""`termrise tasks reconstruct`. Nothing here imports torch."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ...configs.errors import UserError, suggest
+from ...envs.reconstruct.options import MODES, Options
+from ...envs.sandbox.probe import require_sandbox
+from .console import emit, progress, say, show
+from .options import AuthorUrl, FromRecipe, Images, Json, Keys, Kind, StoreFolder, find_tasks, settings
+
+if TYPE_CHECKING:
+    from ...envs.reconstruct.funnel import Funnel
+
+
+def reconstruct(
+    logs: Annotated[list[str], typer.Argument(help="Agents' logs: files, folders, or JSON Lines of many.")],
+    out: Annotated[Path, typer.Option(help="The folder to write in. The same command resumes it.")],
+    replay_only: Annotated[bool, typer.Option("--replay-only", help="Only rebuild the files. Nothing is run.")] = False,
+    author: AuthorUrl = None,
+    mode: Annotated[
+        list[str] | None, typer.Option(help=f"With an author, only: {', '.join(MODES)}. Repeatable.")
+    ] = None,
+    held_out: Annotated[
+        list[str] | None, typer.Option(help="Evaluation tasks to drop overlap with. Repeatable.")
+    ] = None,
+    min_files: Annotated[int, typer.Option(min=0, help="Drop logs that name fewer files.")] = Options.min_files,
+    min_lines: Annotated[int, typer.Option(min=0, help="Drop logs that show fewer lines.")] = Options.min_lines,
+    min_fidelity: Annotated[
+        float, typer.Option(min=0, max=1, help="With no author, how faithfully a log must replay.")
+    ] = Options.min_fidelity,
+    install: Annotated[bool, typer.Option("--install", help="Build images with the packages that logs name.")] = False,
+    seed: int = Options.seed,
+    sandbox: Kind = None,
+    recipe: FromRecipe = None,
+    images: Images = None,
+    store: StoreFolder = None,
+    keys: Keys = None,
+    as_json: Json = False,
+) -> None:
+    """Rebuild the workspaces that agents' logs show, and make tasks of them that pass the gate."""
+    from ...envs.author.author import open_author
+    from ...envs.reconstruct import reconstruct as reconstruction
+    from ...envs.reconstruct.funnel import OUTCOMES
+
+    config = settings(sandbox, recipe, images, store, keys, author)
+    writer = None if replay_only else open_author(config)
+    for name in mode or ():
+        if name not in MODES:
+            raise UserError(f'--mode: unknown mode "{name}"; {suggest(name, MODES)}')
+    if (mode and not writer) or (author and replay_only):
+        raise UserError("--replay-only takes no --author or --mode" if replay_only else "--mode: needs --author URL")
+    paths = [*(held_out or ()), *config.tasks.test_path, *config.tasks.validation_path]
+    evaluation, broken = find_tasks(paths, config.sandbox) if paths else ([], [])
+    for item in broken:
+        say(f"warning: the held-out {item.name} is not compared: {item.reason}")
+    if not replay_only:
+        require_sandbox(config.sandboxes)
+    modes = tuple(name for name in MODES if name in (mode or MODES))
+    options = Options(replay_only, modes, min_files, min_lines, min_fidelity, install, seed)
+    funnel = reconstruction.reconstruct(logs, out, options, config, writer, evaluation, progress)
+    with (outcomes := out.expanduser() / OUTCOMES).open(encoding="utf-8") as file:
+        for line in file if as_json else ():
+            emit(json.loads(line))
+    for line in funnel.unreadable:
+        say(f"skipped {line}")
+    (say if as_json else show)(_describe(funnel))
+    say(f"{outcomes} says what became of each log" + (f"; {writer}" if writer else ""))
+    skipped = funnel.survived["found"] > funnel.survived["replayed"]
+    raise typer.Exit(2 if not funnel.survived["read"] else int(skipped or not (replay_only or funnel.tasks)))
+
+
+def _describe(funnel: "Funnel") -> str:
+    lines = []
+    for step, survived in funnel.survived.items():
+        lost = "; ".join(f"{count} lost: {reason}" for reason, count in funnel.lost[step].most_common())
+        lines.append(f"{survived:>7} {step:<11}{lost}".rstrip())
+    modes = ", ".join(f"{count} {mode}" for mode, count in funnel.tasks.items())
+    return "\n".join(lines + ([f"{funnel.tasks.total():>7} {'tasks':<11}{modes}"] if modes else []))
