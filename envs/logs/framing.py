@@ -29,6 +29,12 @@ _FOOTER = re.compile(
     r"|(?P<unfinished>\[The command (?:has no new output|timed out).*\])"
     r"|\[(?:Jupyter )?Python [Ii]nterpreter: .*\]|\(Open file: .*\)|^bash-\$) *\Z"
 )
+_NO_RESULT = re.compile(
+    r"Please always provide EXACTLY ONE|Format error:|Your output was not formatted correctly"
+    r"|The last command <command>"
+    r"|aborted(?: by user.*)?\Z|exec command rejected|exec_command failed|failed in sandbox|execution error:"
+    r"|<persisted-output>|The command '.*' was cancelled|ERROR:\n"
+)
 _SILENCE = (
     "Your command ran successfully and did not produce any output.",
     "(Bash completed with no output)",
@@ -43,9 +49,11 @@ def answered(call: Call, answer: Answered) -> Call:
         return replace(call, output=answer.text, ends="exact", lasting=False)
     if answer.framing == "termrise":
         return _ours(call, answer.text)
+    text = _PREAMBLE.sub("", answer.text)
+    if call.tool == "bash" and _NO_RESULT.match(text):
+        return call
     if answer.framing == "claude":
         return _claude(call, answer.text)
-    text = _PREAMBLE.sub("", answer.text)
     return _json(call, text) or _codex(call, text) or _mini(call, text) or _terminal(call, text)
 
 
@@ -74,8 +82,11 @@ def _json(call: Call, text: str) -> Call | None:
         return None
     with suppress(ValueError, LookupError, TypeError):
         result = json.loads(text)
-        code = int(result["returncode"] if "returncode" in result else result["metadata"]["exit_code"])
-        output = result["output"] if "output" in result else result["output_head"] + _GAP + result["output_tail"]
+        code = int(result.get("returncode", {**result, **result.get("metadata", {})}.get("exit_code")))
+        if "output_head" in result:
+            output = result["output_head"] + _GAP + result["output_tail"]
+        else:
+            output = result["stdout"] + result.get("stderr", "") if "stdout" in result else result["output"]
         return replace(call, output=str(output), exit_code=code, ends="exact", lasting=False)
     return None
 

@@ -141,11 +141,13 @@ def _json_rows(path: Path, limit: int | None) -> Iterator[Row]:
     with path.open(encoding=encoding, errors="surrogateescape") as text:
         lines = (_parsed(f"{path}, line {n}", line, limit) for n, line in _lines(text, limit))
         opening, named_lines = list(islice(lines, 2)), path.suffix.lower() in _LINES
+        if not opening:
+            raise ValueError("it is empty")
         if len(opening) == 1 and not opening[0].problem:
             listed = isinstance(opening[0].value, list)
             yield from opening if named_lines and not listed else _spread(replace(opening[0], where=str(path)))
             return
-        if opening and not opening[0].problem:
+        if not opening[0].problem:
             yield from chain(opening, lines)
             return
         text.seek(0)

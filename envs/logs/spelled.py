@@ -34,21 +34,18 @@ _POSITIONS |= dict.fromkeys(("find_file", "search_dir", "search_file", "filemap"
 
 
 def with_spelled_calls(entries: Iterable[Entry]) -> Iterator[Entry]:
-    """In a log with no calls of its own, replies hold the commands, and the user's messages their results."""
+    """In a log with no calls of its own, replies hold the commands. Results can come as the user's messages."""
     entries = list(entries)
-    if any(isinstance(entry, Called) for entry in entries):
-        yield from entries
-        return
+    spelled = not any(isinstance(entry, Called) for entry in entries)
     windows = any(isinstance(entry, Said) and "(Open file: " in entry.text for entry in entries)
-    calls: list[Called] = []
+    last: Entry | None = None
     for entry in entries:
-        if isinstance(entry, Said) and entry.role == "user" and calls:
-            yield Answered(None, entry.text)
-        else:
-            yield entry
-        replied = isinstance(entry, Said) and entry.role == "agent"
-        calls = _in_reply(entry.text.rpartition("</think>")[2], windows) if isinstance(entry, Said) and replied else []
-        yield from calls
+        if isinstance(entry, Said) and entry.role == "user" and isinstance(last, Called):
+            entry = Answered(None, entry.text)
+        yield (last := entry)
+        if spelled and isinstance(entry, Said) and entry.role == "agent":
+            for call in _in_reply(entry.text.rpartition("</think>")[2], windows):
+                yield (last := call)
 
 
 def _in_reply(text: str, windows: bool) -> list[Called]:

@@ -21,8 +21,8 @@ Packages = Annotated[list[Annotated[str, Field(pattern=PACKAGE)]], Field(max_len
 
 class Completion(Looking):
     edits: list[Edit] = Field([], max_length=40)
-    apt: Packages = []
-    pip: Packages = []
+    apt: Packages = Field([])
+    pip: Packages = Field([])
 
 
 async def complete(site: Site, desk: Desk) -> Site:

@@ -1,5 +1,7 @@
 """Why a log goes no further."""
 
+NO_ANSWER = "the author did not answer; the same command tries again"
+
 
 class Dropped(Exception):
     """`reason` is the same for all logs that end this way, so that they can be counted. `detail` is this one's."""

@@ -12,7 +12,8 @@ from .site import TASK_S, Bench
 from .workspace import Step
 
 _VARYING = re.compile(
-    r"\b\d{4}-\d\d-\d\d\S{0,30}|\b\d\d:\d\d(?::\d\d)?\b|\b\d+\.\d+ ?m?s\b|\b0x[0-9a-f]+|\b(?=[0-9]{0,40}[a-f])[0-9a-f]{7,40}\b"
+    r"\b\d{4}-\d\d-\d\d\S{0,30}|\b\d\d:\d\d(?::\d\d)?\b|\b\d+\.\d+ ?m?s\b|\b0x[0-9a-f]+"
+    r"|\b(?=[0-9]{0,40}[a-f])[0-9a-f]{7,40}\b"
     r"|^\S{0,20}sh: (?:eval: )?(?:line \d+: )?|^total \S+$",
     re.MULTILINE,
 )

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from ..storage import atomically, stamped, write_record
+from .dropped import NO_ANSWER
 from .ledger import Outcome
 
 OUTCOMES = "logs.jsonl"
@@ -33,7 +34,7 @@ def count(outcomes: Iterable[Outcome], steps: Sequence[str], folder: Path) -> Fu
             for step in steps[:passed]:
                 funnel.survived[step] += 1
             for step in steps[passed : passed + 1]:
-                funnel.lost[step][outcome.reason] += 1
+                funnel.lost[step][outcome.reason or NO_ANSWER] += 1
             funnel.tasks.update(task.rpartition("-")[2] for task in outcome.tasks)
             if outcome.reached in ("found", "read") and len(funnel.unreadable) < _NAMED:
                 funnel.unreadable.append(f"{outcome.source}: {outcome.detail}")

@@ -25,7 +25,9 @@ CREATE TABLE IF NOT EXISTS logs (
 );
 CREATE INDEX IF NOT EXISTS by_twins ON logs (twins);
 CREATE INDEX IF NOT EXISTS by_language ON logs (language, name);
-CREATE TABLE IF NOT EXISTS tasks (name TEXT, mode TEXT, reason TEXT, detail TEXT, final INTEGER, PRIMARY KEY (name, mode));
+CREATE TABLE IF NOT EXISTS tasks (
+    name TEXT, mode TEXT, reason TEXT, detail TEXT, final INTEGER, PRIMARY KEY (name, mode)
+);
 """
 
 

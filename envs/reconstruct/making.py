@@ -19,7 +19,7 @@ from ..tasks.gate import gate
 from ..tasks.write import Draft, write_task
 from .complete import complete
 from .desk import Desk
-from .dropped import Dropped
+from .dropped import NO_ANSWER, Dropped
 from .fidelity import measure
 from .from_log import task_from_log, try_out
 from .intake import HeldOut
@@ -33,7 +33,6 @@ from .site import Site
 from .workspace import load, save
 
 _PARTNERS = 3
-_NO_ANSWER = "the author did not answer; the same command tries again"
 
 
 @dataclass(frozen=True)
@@ -84,7 +83,7 @@ class Making:
                 await (self._with_author if self.author else self._without_author)(site, name, trail)
             except (Dropped, RequestFailed) as error:
                 if not (dropped := _for_good(error)):
-                    ledger.update(name, reason=_NO_ANSWER, detail=str(error))
+                    ledger.update(name, reason=NO_ANSWER, detail=str(error))
                     return
                 ledger.update(name, **trail, reason=dropped.reason, detail=dropped.detail, final=True)
 
@@ -120,8 +119,8 @@ class Making:
                 await self._write_task(site, name, mode)
                 ledger.enter_mode(name, mode)
             except (Dropped, RequestFailed) as error:
-                dropped = _for_good(error) or Dropped(_NO_ANSWER, str(error))
-                ledger.enter_mode(name, mode, dropped.reason, dropped.detail, final=dropped.reason != _NO_ANSWER)
+                dropped = _for_good(error) or Dropped(NO_ANSWER, str(error))
+                ledger.enter_mode(name, mode, dropped.reason, dropped.detail, final=dropped.reason != NO_ANSWER)
         results = list(ledger.modes(name).values())
         reason, detail, final = min(results, key=lambda result: (result[2], bool(result[0])))
         ledger.update(name, reached="sufficient" if reason else "gated", reason=reason, detail=detail, final=final)

@@ -17,8 +17,8 @@ _VALUES = [
         r"(://[^\s/:@]{0,100}:)[^\s/@${<]{1,200}(?=@)",
         r"((?i:bearer|authorization: (?:basic|token)) )(?=[\w.~+/=-]{0,200}\d)[\w.~+/=-]{16,}",
         rf"""({_NAME}\\?["']? ?[:=] ?\\?["'])[^\s"'\\${{<]{{6,}}(?=\\?["'])""",
-        rf"({_NAME} ?[:=] ?)(?=[\w+/=!@#%^*-]{{0,200}}\d)[\w+/=!@#%^*-]{{6,}}+(?![(.\[])",
-        r"((?:PASSWORD|PASSWD|SECRET|TOKEN|_KEY)=)[^\s\"'$`(){};&|<>]{6,}+(?![(])",
+        rf"({_NAME} ?[:=] ?)(?!\d+\b)(?=[\w+/=!@#%^*-]{{0,200}}\d)[\w+/=!@#%^*-]{{6,}}+(?![(.\[])",
+        r"((?:PASSWORD|PASSWD|SECRET|TOKEN|(?:API|ACCESS|SECRET)_KEY)=)[^\s\"'$`(){};&|<>]{6,}+(?![(])",
     )
 ]
 _HINT = re.compile(r"passw|passph|secret|token|key|bearer|authoriz|://")

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ...configs.errors import UserError, suggest
+from ...configs.errors import MachineError, UserError, suggest
+from ...envs.reconstruct.dropped import NO_ANSWER
 from ...envs.reconstruct.options import MODES, Options
 from ...envs.sandbox.probe import require_sandbox
 from .console import emit, progress, say, show
@@ -69,6 +70,8 @@ def reconstruct(
         say(f"skipped {line}")
     (say if as_json else show)(_describe(funnel))
     say(f"{outcomes} says what became of each log" + (f"; {writer}" if writer else ""))
+    if unanswered := sum(reasons[NO_ANSWER] for reasons in funnel.lost.values()):
+        raise MachineError(f"for {unanswered} logs, {NO_ANSWER}")
     skipped = funnel.survived["found"] > funnel.survived["replayed"]
     raise typer.Exit(2 if not funnel.survived["read"] else int(skipped or not (replay_only or funnel.tasks)))
 

@@ -6,45 +6,13 @@ from collections.abc import Iterator
 
 from .commands import Command, unescaped
 from .diffs import Locate, read_patch
-from .edits import Append, Change, Edit, Overwrite, Splice, Substitute
+from .edits import Append, Change, Edit, Overwrite
 from .events import ANY, Edited, Event, MadeFolder, ModeChanged, Moved, Named, Ran, Recorded, Removed
+from .programs import CHECKERS, READERS, SILENT, unknown_program
+from .sed import in_place, sed_edits
 
-SILENT = frozenset(
-    "cd mkdir rmdir rm mv cp ln touch chmod chown test [ : true false sleep set unset export exit shopt unlink truncate"
-    " gzip gunzip bzip2 bunzip2 xz unxz".split()
-)
-READERS = frozenset(
-    "cat head tail nl grep egrep fgrep rg ls find tree wc pwd echo printf sed awk sort uniq cut tr diff cmp comm file stat"
-    " du df which type whoami id date uname hostname ps top free env printenv basename dirname realpath readlink od xxd"
-    " hexdump strings md5sum sha1sum sha256sum jq less more column paste seq tac rev zcat bc expr base64 clear history"
-    " man help read kill pkill wait pushd popd xargs".split()
-)
-_CHECKERS = frozenset("pytest mypy flake8 pylint pyright unittest py_compile shellcheck jest vitest".split())
-_INTERPRETER = re.compile(r"python[\d.]*|node|bun|deno|ruby|perl|php|Rscript|lua|bash|sh|zsh|source|\.")
-_RUNS_ON_PATHS = frozenset(
-    "go cargo npm npx pnpm yarn uv poetry make mvn gradle pip pip3 apt apt-get java javac".split()
-)
-_FORMATS = re.compile(r"\b(?:black|isort|autopep8|yapf|fmt|gofmt|rustfmt|format)\b|--fix\b|--write\b")
-_UNPACKS = re.compile(
-    r"(?:unzip|7z|unrar|cookiecutter|django-admin|protoc|swig|split)\b|tar (?:-?[a-zA-Z]*x|.* (?:-[a-zA-Z]*x|--extract))"
-    r"|(?:npm|npx|pnpm|yarn|bun|cargo|go|uv|poetry|rails|dotnet) (?:mod )?(?:init|new|create|generate)"
-)
 _PACKED = {"gzip": ".gz", "bzip2": ".bz2", "xz": ".xz", "gunzip": ".gz", "bunzip2": ".bz2", "unxz": ".xz"}
-_GIT_REWRITES = (
-    "checkout",
-    "restore",
-    "reset",
-    "stash",
-    "apply",
-    "am",
-    "merge",
-    "pull",
-    "rebase",
-    "revert",
-    "switch",
-    "cherry-pick",
-)
-_SUBSTITUTION = re.compile(r"(?:\d+(?:,[\d$]+)?)?s([/|#,@:])((?:\\.|(?!\1)[^\\])*)\1((?:\\.|(?!\1)[^\\])*)\1g?")
+_GIT_REWRITES = re.compile("checkout|restore|reset|stash|apply|am|merge|pull|rebase|revert|switch|cherry-pick")
 
 
 def printed(command: Command) -> str | None:
@@ -130,8 +98,8 @@ def _effects(command: Command, locate: Locate) -> Iterator[Event]:
                     Moved(path, path.removesuffix(suffix) if unpacking else path + suffix, True),
                 )
                 yield from [] if options.keys() & {"k", "keep"} else [Removed(path)]
-        case "sed" if any(re.match(r"-[nErsz]*i|--in-place", word) for word in command.words):
-            yield from _sed(command, locate)
+        case "sed" if in_place(command):
+            yield from sed_edits(command, locate)
         case "apply_patch" | "applypatch":
             yield from read_patch(command.given or "".join(operands[:1]), locate)
         case "git":
@@ -140,38 +108,14 @@ def _effects(command: Command, locate: Locate) -> Iterator[Event]:
             yield from _for_each(command, locate)
         case "sort" if output := command.options("o k t")[0].get("o"):
             yield Edited(locate(output), Edit())
+        case "dd":
+            yield from (Edited(locate(word[3:]), Edit()) for word in operands if word.startswith("of="))
         case "uniq" if len(paths) == 2:
             yield Edited(paths[1], Edit())
         case "awk" if "inplace" in operands or re.search(r'print[^;}]*> *["$(]', "".join(operands[:1])):
             yield Ran(" ".join(operands), paths=tuple(paths) if "inplace" in operands else ())
-        case _ if program not in (*SILENT, *READERS, *_CHECKERS, "", "tee", ANY):
-            yield from _program(command, locate)
-
-
-def _sed(command: Command, locate: Locate) -> Iterator[Event]:
-    backup = next((word[2:] for word in command.words if word.startswith("-i")), "")
-    backup = backup if not backup.isalpha() else ""
-    words = tuple("-i" if backup and word == f"-i{backup}" else word for word in command.words if word)
-    options, files = Command(words).options("e f expression")
-    script = options.get("e") or options.get("expression") or options.get("f") or (files.pop(0) if files else "")
-    edit: Edit = Change()
-    if not options.keys() & {"n", "f", "z"} and words.count("-e") < 2 and ANY not in script:
-        edit = _sed_edit(script)
-    for path in map(locate, files):
-        yield from [Moved(path, path + backup, copy=True)] if backup else []
-        yield Edited(path, edit)
-
-
-def _sed_edit(script: str) -> Edit:
-    if lines := re.fullmatch(r"([1-9]\d{0,4})(?:,([1-9]\d{0,4}))?d", script):
-        return Splice(int(lines[1]), max(1, int(lines[2] or lines[1]) - int(lines[1]) + 1), ())
-    if added := re.fullmatch(r"([1-9]\d{0,5})([iac])(?:\\\n?| +)([^\\\n]+)", script):
-        return Splice(int(added[1]) + (added[2] == "a"), int(added[2] == "c"), (added[3],))
-    if (found := _SUBSTITUTION.fullmatch(script)) and not re.search(r"&|\\\w", found[3]):
-        plain = not re.search(r"(?<!\\)[*\[^$+?|{]|\\[\w(|{+?<>]", found[2])
-        old, new = (re.sub(r"\\(.)", r"\1", part) for part in (found[2], found[3]))
-        return Substitute(old if plain and old else None, new)
-    return Change()
+        case _ if program not in (*SILENT, *READERS, *CHECKERS, "", "tee", ANY):
+            yield from unknown_program(command, locate)
 
 
 def git_words(command: Command) -> tuple[str, ...]:
@@ -192,7 +136,7 @@ def _git(command: Command, locate: Locate) -> Iterator[Event]:
         yield from (Named(locate(word)) for word in rest if not word.startswith("-"))
     elif action == "clone":
         yield Ran(unpacks=True)
-    elif action in _GIT_REWRITES and not {"-b", "-c", "list", "--check", "show"} & {*rest}:
+    elif _GIT_REWRITES.fullmatch(action) and not {"-b", "-c", "list", "--check", "show"} & {*rest}:
         # Files go back to what was committed, which is how they were found unless the agent has committed since.
         named = (
             [word for word in rest if "." in word and not word.startswith("-")]
@@ -215,30 +159,3 @@ def _for_each(command: Command, locate: Locate) -> Iterator[Event]:
     inner = [word.replace("{}", each) for word in words[start:] if word not in (";", "+")]
     if inner:
         yield from effects(Command(tuple(inner if each in inner else [*inner, each])), locate, False)
-
-
-def _program(command: Command, locate: Locate) -> Iterator[Event]:
-    program, line = command.program, " ".join((command.program, *command.words[1:]))
-    arguments = [word.rpartition("=")[2] for word in command.words[1:] if not word.startswith("-") or "=" in word]
-    script, code = locate(command.words[0]) if "/" in command.words[0] else "", command.given or ""
-    if _INTERPRETER.fullmatch(program):
-        options, _ = command.options("m c e")
-        if options.get("m") in _CHECKERS:
-            return
-        inline = options.get("c") or options.get("e") or options.get("m")
-        code, arguments = f"{code}\n{inline or ''}", [word for word in arguments if word != inline]
-        script = locate(arguments.pop(0)) if arguments and not inline and "-" not in command.words else ""
-        yield from [Named(script, "file")] if script else []
-    elif script:
-        yield Named(script, "file", executable=True)
-    elif program in ("tar", "zip") and not _UNPACKS.match(line):
-        archives = [word for word in arguments if re.search(r"\.(?:tar|tgz|zip|gz|bz2|xz)$", word)][:1]
-        if program == "zip" or re.match(r"tar (?:-?[a-zA-Z]*c|.*--create)", line):
-            members = arguments[arguments.index(archives[0]) + 1 :] if archives and "-C" not in command.words else []
-            yield from (Named(locate(word)) for word in members)
-            yield from (Edited(locate(word), Edit()) for word in archives or [f"{word}{ANY}" for word in arguments[:2]])
-        return
-    rewrites = _FORMATS.search(line[:200]) and "--check" not in line and not code.strip()
-    arguments = [ANY] if rewrites or program == "patch" else [] if program in _RUNS_ON_PATHS else arguments
-    unpacks = bool(_UNPACKS.match(line)) or program in ("wget", "curl") and bool({"-O", "wget"} & {*command.words})
-    yield Ran(code, script, tuple(locate(word) for word in arguments if word and word != "."), unpacks)

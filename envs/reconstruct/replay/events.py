@@ -17,6 +17,8 @@ class Seen:
     text: Text
     slack: int = 0
     """How many empty lines may have been trimmed from its start."""
+    weak: bool = False
+    """Whether any other view that disagrees with it is right."""
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,7 @@ class Ran:
     paths: tuple[str, ...] = ()
     unpacks: bool = False
     """Whether it may have made files of any kind."""
+    shell: bool = False
 
 
 @dataclass(frozen=True)

@@ -71,7 +71,7 @@ class History:
     def original(self) -> Text:
         own = [_join(era) for era in self._eras]
         if own[0].complete and own[0].exact and not own[0].guessed:
-            return own[0]
+            return self._sized(own[0])
         known = own[:1]
         for edit, seen in zip(self._edits, own[1:], strict=True):
             known.append(_with(seen, edit.forward(known[-1])))
@@ -125,10 +125,17 @@ def _undone(diffed: Diffed, now: Text) -> Text:
 def _join(era: _Era) -> Text:
     """Views whose place is sure come first, and help to place the others."""
     text = Text()
-    for step, view in sorted(era.views, key=lambda entry: 2 if isinstance(entry[1], SeenEnd) else entry[1].slack > 0):
+    for step, view in sorted(era.views, key=lambda entry: _unsureness(entry[1])):
         more = _from_end(view, text, era.newlines) if isinstance(view, SeenEnd) else _placed(view, text)
         text = _with(text, replace(more, steps=frozenset({step})))
+        # The file goes on after a view that seemed to reach its end, so that view lost empty lines.
+        if isinstance(view, Seen) and view.weak and not more.lines and "" not in text.lines.values():
+            text = replace(text, guessed=True)
     return text
+
+
+def _unsureness(view: Seen | SeenEnd) -> int:
+    return 2 if isinstance(view, SeenEnd) else 3 if view.weak else view.slack > 0
 
 
 def _placed(view: Seen, known: Text) -> Text:

@@ -23,7 +23,7 @@ _BRANCH = re.compile(r"((?:[│| \xa0][ \xa0]{3})*)[├└|`][─-]{2} (.+)")
 def read_listing(commands: Sequence[Command], output: Output, locate: Locate) -> Iterator[Event]:
     first, *filters = commands
     if output.binary or any(
-        c.program not in _ONLY_CHOOSE or {"-n", "-o", "-c"} & {*c.words} and c.program != "head" for c in filters
+        c.program not in _ONLY_CHOOSE or ({"-n", "-o", "-c"} & {*c.words} and c.program != "head") for c in filters
     ):
         return
     words = set(first.words)
@@ -38,9 +38,9 @@ def read_listing(commands: Sequence[Command], output: Output, locate: Locate) ->
             kind = first.words[first.words.index("-type") + 1 :][:1] if "-type" in words and "-o" not in words else ()
             kinds: dict[tuple[str, ...], Kind] = {("f",): "file", ("d",): "folder"}
             yield from read_paths(output.lines(), locate, kinds.get(kind, "unknown"))
-    elif first.words[:2] == ("git", "ls-files") and len(words) < 4:
-        yield from read_paths(output.lines(), locate, "file")
-    elif first.program in GREPS and {"l", "files", "files-with-matches"} & first.options(GREP_VALUES)[0].keys():
+    elif (first.words[:2] == ("git", "ls-files") and len(words) < 4) or (
+        first.program in GREPS and {"l", "files", "files-with-matches"} & first.options(GREP_VALUES)[0].keys()
+    ):
         yield from read_paths(output.lines(), locate, "file")
 
 

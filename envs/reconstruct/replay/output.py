@@ -9,8 +9,9 @@ _CUT = re.compile(
     r"\[\.\.\. [^\]\n]{0,80}(?:omitted|truncated)[^\]\n]{0,80}\]"
     r"|…\d+ (?:tokens|chars|bytes|lines) truncated…"
     r"|\[\d+ (?:lines|characters|chars|bytes) (?:truncated|omitted|elided)[^\]\n]{0,80}\]"
-    r"|<response clipped>|<persisted-output>|<elided_chars>|<NOTE>(?:To save on context|Due to the max|This file is too)"
-    r"|^[\[(<. …]+(?i:(?:output |content |file |results? |observation )?(?:are |is |was )?(?:truncated|clipped))\b.{0,160}$"
+    r"|<response clipped>|<persisted-output>|<elided_chars>|<NOTE>(?:To save on|Due to the max|This file is too)"
+    r"|^[\[(<. …]+(?i:(?:output |content |file |results? |observation )?(?:are |is |was )?"
+    r"(?:truncated|clipped))\b.{0,160}$"
     r"|^Warning: truncated output.*",
     re.MULTILINE,
 )

@@ -4,12 +4,12 @@ import posixpath
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from shlex import quote
 
 from ...author.edits import inside
+from ...logs.content import Unusable
 from ...sandbox.contract import FOREIGN_FOLDERS, PROGRAM_FOLDERS
 from ...sandbox.paths import within
 from ...terminal.syntax import parse
@@ -26,6 +26,7 @@ from .tools import failed, read_tool
 from .tree import Tree
 
 USUAL_ROOT = "/app"
+MAX_CHARACTERS = 32 << 20
 _USUAL_ROOTS = ("/app", "/testbed", "/workspace", "/repo")
 _SYSTEM = (*PROGRAM_FOLDERS, *FOREIGN_FOLDERS, "etc", "sys", "run", "boot", "solution")
 _NOISE = re.compile(r"(?:^|/)(?:\.git|__pycache__|\.tmux-sockets|\.pytest_cache)(?:/|$)")
@@ -124,9 +125,9 @@ def _root(play: _Play, told: str) -> str:
         return resolved("/", play.shell.reported)
     endings = {path[len(start) :] for path in under if path != start}
     for path in others if not told else ():
-        if at := next((at for at, mark in enumerate(path) if at and mark == "/" and path[at:] in endings), 0):
-            if path.count("/", at) > 1 or path[:at] in _USUAL_ROOTS:
-                return path[:at]
+        at = next((at for at, mark in enumerate(path) if at and mark == "/" and path[at:] in endings), 0)
+        if at and (path.count("/", at) > 1 or path[:at] in _USUAL_ROOTS):
+            return path[:at]
     usual = Counter(root for path in others for root in _USUAL_ROOTS if within(path, root))
     if under:
         spelled = any(start in step.command for step in play.steps)
@@ -150,12 +151,19 @@ def _cleaner(root: str) -> tuple[Callable[[str], str], str]:
 
 def _files(tree: Tree, root: str, clean: Callable[[str], str]) -> Iterator[Found]:
     found: dict[str, Found] = {}
+    size = 0
     for history in tree.histories:
-        if history.origin and _belongs(history.origin, root):
-            with suppress(ValueError):
-                inside((path := clean(relative(history.origin, root))).lstrip("/"))
-                if (file := _file(history, path, clean)) and not (file.state == "named" and _INSTALLED.search(path)):
-                    found.setdefault(path, file)
+        if not history.origin or not _belongs(history.origin, root):
+            continue
+        try:
+            inside((path := clean(relative(history.origin, root))).lstrip("/"))
+        except ValueError:
+            continue
+        if (file := _file(history, path, clean)) and not (file.state == "named" and _INSTALLED.search(path)):
+            found.setdefault(path, file)
+            size += len(file.text)
+        if size > MAX_CHARACTERS:
+            raise Unusable(f"its files come to over {MAX_CHARACTERS >> 20} MB, which is the limit")
     parents = {path[:at] for path in found for at, mark in enumerate(path) if mark == "/"}
     for path in sorted(found):
         yield Found(path, "named", found[path].steps, "folder") if path in parents else found[path]

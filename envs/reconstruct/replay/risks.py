@@ -2,11 +2,14 @@
 
 import posixpath
 import re
+import sys
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from glob import escape
 
+from ...terminal.syntax import programs
 from .events import ANY
+from .programs import READERS, SILENT
 
 _SOURCE = re.compile(
     r"(?:\.(?:py|pyi|pyx|js|jsx|mjs|cjs|ts|tsx|vue|svelte|css|scss|go|rs|c|h|cc|cpp|hpp|cs|java|kt|scala|swift|rb|php|pl"
@@ -19,6 +22,9 @@ _WRITES = re.compile(
 _ONLY_READS = re.compile(
     r"""open\([^,()]*(?:, *["']rb?["'][^()]*|, *encoding[^()]*)?\)|(?i:read_?\w*|load\w*)\(|import """
 )
+_DELEGATES = re.compile(r"system|popen|exec|require|\buse |import [{*]|argv|ARGV|`|os\.re")
+_PLAIN = sys.stdlib_module_names - {"subprocess", "shutil", "tarfile", "zipfile", "importlib", "runpy", "venv"}
+_PLAIN |= {"numpy", "pandas", "scipy", "matplotlib", "yaml", "sklearn", "PIL"}
 _WALKS = re.compile(r"glob\(|os\.walk|listdir|iterdir|readdir")
 
 
@@ -27,13 +33,12 @@ def is_source(path: str) -> bool:
     return bool(_SOURCE.search(path))
 
 
-def only_prints(code: str) -> bool:
-    """For Python that is known, and that imports nothing which could write for it."""
-    imports = {*re.findall(r"(?:^|;)\s{0,40}(?:import|from) (\w+(?:, ?\w+)*)", code, re.MULTILINE)}
-    modules = {module.strip() for listed in imports for module in listed.split(",")}
-    return (
-        "print(" in code and not _WRITES.search(code) and modules <= {"json", "csv", "sys", "re", "math", "collections"}
-    )
+def self_contained(code: str, shell: bool) -> bool:
+    """Whether it hands no work to other programs or libraries, so that it names every file that it writes."""
+    if shell:
+        return "$" not in code and {*programs(code)} <= (READERS | SILENT) - {"cd", "xargs"}
+    imports = re.findall(r"(?:^|;)\s{0,40}(?:import|from) (\w+(?:, ?\w+)*)", code, re.MULTILINE)
+    return not _DELEGATES.search(code) and {name.strip() for names in imports for name in names.split(",")} <= _PLAIN
 
 
 def covers(pattern: str, path: str) -> bool:
@@ -67,4 +72,12 @@ class Risk:
         return patterned and bool(_WALKS.search(self.code) and _WRITES.search(self.code))
 
     def may_create(self, path: str) -> bool:
-        return self.unpacks or (self.program and not is_source(path)) or self.may_change(path)
+        if self.unpacks or self.may_change(path):
+            return True
+        if re.search(rf"""['"/]{re.escape(posixpath.basename(path))}['"]""", self.code):  # only to read it, then
+            return False
+        if self.program and not is_source(path):
+            return True
+        suffix = re.escape(posixpath.splitext(path)[1])
+        computed = rf"""(?:[}}'"]|[%$]\w{{1,30}}){suffix}['"]"""
+        return bool(self.code and _WRITES.search(self.code) and (not suffix or re.search(computed, self.code)))

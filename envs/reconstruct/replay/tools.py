@@ -19,9 +19,9 @@ _EDITORS = ("str_replace_editor", "str_replace_based_edit_tool", "file_editor", 
 _READ_LIMIT = 2000
 _FAILURE = re.compile(
     r"\s*\[?(?:ERROR|Error|<tool_use_error>|Your proposed edit|No exact match|No replacement|Invalid |Parameter |Failed"
-    r"|apply_patch verification failed|patch rejected|The user doesn't want|File \S+ (?:not found|does not exist|already exists)"
-    r"|The path \S+ (?:does not|is not)|File already exists|No file open|Usage: |Your edit was not applied|Found \d+ occurrences"
-    r"|Warning: File \S+ already exists|The string .* was not found|Traceback)"
+    r"|apply_patch verification failed|patch rejected|The user doesn't want|The path \S+ (?:does not|is not)"
+    r"|(?:Warning: )?File (?:\S+ )?(?:not found|does not exist|already exists)|No file open|Usage: |Traceback"
+    r"|Your edit was not applied|Found \d+ occurrences|The string .* was not found)"
 )
 _WINDOW = re.compile(r"^\[File: (.+?) \((\d{1,9}) lines total(?: after edit)?\)\]$", re.MULTILINE)
 _WINDOW_ROW = re.compile(r"(\d{1,9})[:|](.*)", re.DOTALL)
@@ -60,7 +60,7 @@ def read_tool(call: Call, locate: Locate) -> Iterator[Event]:
             yield from _edit(call, action, path)
             if call.output is not None and not window and (lines := _numbered(output)):
                 yield Seen(path, Text(lines, exact=False))
-        elif tool in ("task", "agent", "input", "write_stdin"):
+        elif tool in ("task", "agent", "input", "write_stdin") and call.arguments.get("subagent_type") != "Explore":
             yield Ran()
         if window:
             rows = replace(output, text=output.text[window.end() :].partition("\n[File: ")[0]).lines()
@@ -91,7 +91,7 @@ def _view(call: Call, path: str, output: Output, locate: Locate) -> Iterator[Eve
         return
     yield Named(path, "file")
     file = call.details.get("file")
-    if isinstance(file, dict) and isinstance(content := file.get("content"), str):
+    if isinstance(file, dict) and isinstance(content := file.get("content"), str) and content:
         first, total = _number(file.get("startLine")) or 1, _number(file.get("totalLines"))
         rows = content.split("\n")
         if first + len(rows) - 1 == total and not output.cut:
@@ -112,7 +112,7 @@ def _view(call: Call, path: str, output: Output, locate: Locate) -> Iterator[Eve
         # These tools number what follows the final newline as one more line.
         newline = True if not lines[total] and lines.pop(total) == "" else None
         yield Seen(path, Text(lines, total - bool(newline), newline, exact=False))
-    elif lines and numbered or output.cut:
+    elif (lines and numbered) or output.cut:
         yield Seen(path, Text(lines, exact=False))
     elif call.arguments.get("impl_source") in ("default", None) and "start" in call.arguments and not span:
         yield Seen(path, replace(Text.of(output.text), exact=False))
@@ -123,7 +123,7 @@ def _edit(call: Call, action: str, path: str) -> Iterator[Event]:
     created = call.details.get("type") == "create" or action in ("create", "create_file")
     if created or (call.output or "").startswith("File created successfully"):
         yield Missing(path, created=True)
-    elif isinstance(before, str) and (before or _text(call, "old_string") != ""):
+    elif isinstance(before, str) and before:  # some versions leave it empty
         yield Seen(path, Text.of(before))
     elif call.details.get("type") == "update":
         yield Named(path, "file")
@@ -154,7 +154,7 @@ def _edits(call: Call, action: str) -> Iterator[Edit]:
         yield Change()
     elif action.startswith("insert") and (after is not None or at):
         whole = tuple(added.split("\n")) if "insert_line" in arguments else split(added)
-        yield Splice(at or (after or 0) + 1, 0, whole)
+        yield Splice(max(1, at or (after or 0) + 1), 0, whole)
     elif start and end and 0 < start <= end:
         yield Splice(start, end - start + 1, split(added))
     else:

@@ -8,7 +8,7 @@ from ..workspace import Withheld
 from . import events as e
 from .edits import Change, Edit, Pause
 from .history import History
-from .risks import Risk, covers, only_prints
+from .risks import Risk, covers, self_contained
 
 MAX_PATHS = 20_000
 
@@ -31,9 +31,7 @@ class Tree:
         self._step = step
         match event:
             case e.Ran():
-                script = self._now[event.script].code() if event.script in self._now else ""
-                code = f"{event.code}\n{script}".strip()
-                self._risks.append(Risk(step, event.paths, code, not only_prints(code), event.unpacks))
+                self._ran(event)
             case e.Recorded(committed):
                 self._staged, self._committed = True, self._committed or committed
             case e.Moved(path, target) if e.ANY in path + target:
@@ -116,6 +114,13 @@ class Tree:
             return "its folder may be new, and a program ran since"
         risk = next((risk for risk in self._risks if risk.may_create(path)), None)
         return f"the command of step {risk.step} may have written it" if risk else ""
+
+    def _ran(self, ran: e.Ran) -> None:
+        script = self._now.get(ran.script)
+        code = f"{ran.code}\n{script.code() if script else ''}".strip()
+        known = code and (not ran.script or (script and not (script.origin and script.named_at)))
+        plain = known and self_contained(code, ran.shell or ran.script.endswith(".sh"))
+        self._risks.append(Risk(self._step, ran.paths, code, not plain, ran.unpacks))
 
     def _made_folder(self, path: str, surely_new: bool) -> None:
         if surely_new:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from .commands import Command
 from .diffs import Locate
-from .events import ANY, Event, Named, Seen, SeenEnd
+from .events import ANY, Event, Seen, SeenEnd
 from .output import Output
 from .text import Lines, Text
 
@@ -56,6 +56,16 @@ class _Window:
         return replace(self, first=self.first + first - 1, count=min(limits, default=None))
 
 
+def files_read(command: Command) -> list[str]:
+    """Those that must have been there for it to work."""
+    files = _through(_Window(), command)[1] if command.program not in (*GREPS, "awk", "sed") else []
+    if command.program in ("sort", "uniq", "cut", "tac", "md5sum", "sha256sum", "zcat"):
+        files = command.options("k t o d f c" if command.program in ("sort", "cut") else "")[1][
+            : 1 if command.program == "uniq" else None
+        ]
+    return [file for file in (*files, command.source) if file not in ("", "-")]
+
+
 def read_views(commands: Sequence[Command], output: Output, locate: Locate) -> Iterator[Event]:
     first, *filters = commands
     if first.program == "sed" and not filters and (spread := _several_ranges(first, output, locate)):
@@ -70,7 +80,6 @@ def read_views(commands: Sequence[Command], output: Output, locate: Locate) -> I
     for command in filters:
         window, others = _through(window, command) if window else (None, [])
         window = None if others else window
-    yield from (Named(locate(file), "file") for file in files if file != "-" and first.program not in GREPS)
     if not window or output.binary:
         return
     if first.program in ("head", "tail") and not filters and output.text.startswith("==> "):
@@ -171,13 +180,17 @@ def _seen(path: str, window: _Window, output: Output) -> Iterator[Event]:
         return
     # With trimmed output, empty lines at the window's ends can make it look as if the file ended.
     missing = 0 if window.count is None else window.count - shown
-    ambiguous = trimmed and 0 < missing <= (4 if "" in parts[0] else 1)
+    ambiguous = trimmed and 0 < missing <= (4 if "" in parts[0] else 2)
+    slack = 0 if not trimmed else missing if window.count and not output.cut else 3
     if window.from_end and (not short or ambiguous):
         yield SeenEnd(path, parts[0])
     elif shown or window.first == 1:
-        text = Text.at(window.first, parts[0], to_end=short, exact=exact)
-        text = replace(_ended(text, output), guessed=ambiguous and short, loose=tuple(filter(None, parts[1:])))
-        yield Seen(path, text, 0 if not trimmed else missing if window.count and not output.cut else 3)
+        text = _ended(Text.at(window.first, parts[0], to_end=short, exact=exact), output)
+        if short and trimmed and window.count:
+            yield Seen(path, replace(text, total=None), slack)
+            yield Seen(path, replace(text, guessed=ambiguous), slack, weak=True)
+        else:
+            yield Seen(path, replace(text, loose=tuple(filter(None, parts[1:]))), slack)
 
 
 def _ended(text: Text, output: Output) -> Text:

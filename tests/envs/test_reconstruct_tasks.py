@@ -1,0 +1,210 @@
+"""The logs, and the author's replies, are model-written."""
+
+import asyncio
+import json
+import re
+import tomllib
+from collections import Counter
+
+import pytest
+
+from scripted import chat_server, read_lines
+from termrise.configs.loader import load_recipe
+from termrise.envs.author.author import open_author
+from termrise.envs.reconstruct.options import Options
+from termrise.envs.reconstruct.pairing import nearest
+from termrise.envs.reconstruct.reconstruct import reconstruct
+from termrise.envs.tasks.gate import play
+from termrise.envs.tasks.read import read_tasks
+
+SHOP = 'rate=2\nprice() { echo $(($1 * rate)); }\nprice "$1"\n'
+TAXES = "vat_percent=19\nlevy_cents=7\nrounding=floor\nprice=net\n"
+
+
+def chat(request, *steps, **facts):
+    """Each step is a tool, its arguments and its output, or a command and its output."""
+    messages = [{"role": "user", "content": request}]
+    for number, (*call, output) in enumerate(steps):
+        name, arguments = call if len(call) == 2 else ("bash", {"command": call[0]})
+        made = {"id": str(number), "function": {"name": name, "arguments": json.dumps(arguments)}}
+        framed = f"<returncode>0</returncode>\n<output>\n{output}</output>" if name == "bash" else output
+        messages += [{"role": "assistant", "tool_calls": [made]}]
+        messages += [{"role": "tool", "tool_call_id": str(number), "content": framed}]
+    return {"messages": messages, **facts}
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(logs, url=None, held_out=(), **options):
+        (folder := tmp_path / "logs").mkdir(exist_ok=True)
+        for name, log in logs.items():
+            (folder / f"{name}.json").write_text(json.dumps(log))
+        keys = [f"author.url={url}", "author.retries=0", "author.repairs=1"] if url else []
+        recipe = load_recipe(None, keys, {"model": {"name": "none"}})
+        reconstruct([str(folder)], tmp_path / "out", Options(**options), recipe, open_author(recipe), held_out)
+        return {outcome["name"]: outcome for outcome in read_lines(tmp_path / "out/logs.jsonl")}
+
+    return run
+
+
+def passes(task, script):
+    return asyncio.run(play(task, load_recipe(None, [], {"model": {"name": "none"}}).sandbox, script=script))[0].success
+
+
+def test_with_no_author_only_a_faithful_success_becomes_a_task(run, tmp_path, make_task):
+    odd = "it's $(touch boom) & \\1"
+    edit = ("Edit", {"file_path": "a $x.txt", "old_string": "one*", "new_string": odd}, "Updated.")
+    steps = [("cat 'a $x.txt'", "one*\ntwo\n"), ("ls", "a $x.txt\nkeep.md\nrun.sh\n"), edit, ("chmod +x run.sh", "")]
+    steps += [("git diff --name-only", "a $x.txt\nrun.sh\n"), ("echo : > try.py", "")]
+    logs = {
+        "good": chat("Reword it.", *steps),
+        "lesser": chat("Reword  it.", steps[0], edit),
+        "failed": chat("Fail.", *steps, resolved=False),
+        "unfaithful": chat("Count.", ("wc -l data.csv | tee n", "900 data.csv\n")),
+        "looks": chat("Look.", steps[0]),
+        "undone": chat("Try.", ("touch a && rm a", "")),
+        "exam": chat("Write done to out.txt.", ("echo done > out.txt", "")),
+        "canary": chat("# canary GUID 1\nDo it.", ("echo done > out.txt", "")),
+    }
+    outcomes = run(logs, held_out=[make_task()])
+    assert {name: outcome["reason"] for name, outcome in outcomes.items()} == {
+        "good": "",
+        "lesser": "it is a duplicate",
+        "failed": "it is known to have failed",
+        "unfaithful": "it does not replay faithfully",
+        "looks": "it changes nothing",
+        "undone": "its commands leave nothing to check",
+        "exam": "it overlaps an evaluation task",
+        "canary": "it overlaps an evaluation task",
+    }
+    assert (outcomes["good"]["fidelity"], outcomes["unfaithful"]["fidelity"]) == (1, 0)
+    (task,), broken = read_tasks([tmp_path / "out"])
+    assert (task.instruction, task.tags, task.lineage, broken) == ("Reword it.", ("unreviewed",), "good", [])
+    another_way = f"cat > 'a $x.txt' <<'E'\n{odd}\ntwo\nE\nchmod 755 run.sh"
+    scripts = another_way, f"{another_way}; rm keep.md", another_way.replace("755", "644")
+    assert [passes(task, script) for script in scripts] == [True, False, False]
+
+
+def behaviour(argument, result, new=True):
+    return {"name": f"{argument} gives {result}", "script": f'[ "$(bash shop.sh {argument})" = {result} ]', "new": new}
+
+
+class Writer:
+    """Answers by the question's first word. It errs once at most steps, and mends its ways when it is told."""
+
+    def __init__(self):
+        self.questions, self.complaints, self.down = [], [], False
+
+    def __call__(self, request):
+        question, *repair = (message["content"] for message in request["messages"])
+        self.questions.append(question)
+        self.complaints += repair[1:]
+        kind = re.match(r"Write hidden|\w+", question)[0].lower().replace(" ", "_")
+        task = question.rpartition("## The task\n")[2].partition("\n")[0]
+        if self.down and kind == "propose":
+            return 500
+        return json.dumps(getattr(self, kind)(question, task, bool(repair)))
+
+    def complete(self, question, task, repaired):
+        if "shop.sh" not in question or "You ran: " in question:
+            return {}
+        notes = "A shop.\n" if repaired else "rate=3 # as the request says\n"
+        return {"edits": [{"path": "README.md", "content": notes}], "commands": ["cat README.md; touch junk"]}
+
+    def judge(self, question, task, repaired):
+        return {"sufficient": "mystery" not in question} if "You ran: " in question else {"search": ["price"]}
+
+    def restate(self, question, task, repaired):
+        return {"instruction": "Triple the prices." if "shop.sh" in question else "Do the impossible."}
+
+    def propose(self, question, task, repaired):
+        return {"instructions": ["Do the impossible.", "Quadruple the prices."]}
+
+    def write(self, question, task, repaired):
+        quotes = ["vat_percent=19", "levy_cents=7", "rounding=floor" if repaired else "made up"]
+        facts = [{"path": "taxes.sh", "quote": quote} for quote in quotes]
+        return {
+            "instruction": "Add the taxes to prices."
+            if "shop.sh" in question.partition("## The reference")[0]
+            else None,
+            "facts": facts,
+        }
+
+    def follow(self, question, task, repaired):
+        return {"instruction": "Do the impossible." if "Add one" in question else "Add one to each price."}
+
+    def describe(self, question, task, repaired):
+        return {"instruction": "The result is one too low." if "Add one" in question else "Do the impossible."}
+
+    def write_hidden(self, question, task, repaired):
+        if "Triple" in task and "could not be used" not in question:
+            return {"tests": [behaviour(100, 200)]}
+        results = {"Triple": 300, "Quadruple": 400, "Add the": 245, "Add one": 301, "Do the": 1}
+        (result,) = (result for start, result in results.items() if task.startswith(start))
+        return {"tests": [behaviour(100, result), {"name": "it's there", "script": '[ -n "$(ls)" ]', "new": False}]}
+
+    def solve(self, question, task, repaired):
+        assert " gives " not in question
+        scripts = {
+            "Triple": "sed -i s/=2/=3/ shop.sh",
+            "Quadruple": "sed -i s/=2/=4/ shop.sh",
+            "Add the": '. /reference/taxes.sh; sed -i "s|rate))|rate * 1$vat_percent / 100 + $levy_cents))|" shop.sh',
+            "The result": "sed -i 's/rate))/rate + 1))/' shop.sh",
+        }
+        return {"script": next((script for start, script in scripts.items() if task.startswith(start)), "true")}
+
+
+def test_an_author_makes_a_gated_task_in_each_mode_and_a_rerun_resumes(run, tmp_path):
+    fix = (
+        "Edit",
+        {"file_path": "shop.sh", "old_string": "rate=2", "new_string": "rate=3 # as the request says"},
+        "Done.",
+    )
+    logs = {
+        "shop": chat("pls triple prices", ("ls", "README.md\nshop.sh\n"), ("cat shop.sh", SHOP), fix),
+        "taxes": chat("Explain this.", ("cat taxes.sh", TAXES)),
+        "thin": chat("Fix the mystery.", ("ls", "a.c\n")),
+    }
+    writer = Writer()
+    with chat_server(writer, whole=True) as url:
+        writer.down = True
+        assert "the same command tries again" in run(logs, url)["shop"]["failed_modes"]["single"]
+        writer.down, asked = False, len(writer.questions)
+        outcomes = run(logs, url)
+    assert {question.split()[0] for question in writer.questions[asked:]} == {"Propose", "Write", "Solve"}
+    assert outcomes["thin"]["reason"] == "the judge finds it insufficient"
+    assert outcomes["taxes"]["failed_modes"]["cross"] == "no other workspace goes with it"
+    tasks = {task.name: task for task in read_tasks([tmp_path / "out"])[0]}
+    assert (
+        sorted(tasks)
+        == sorted(outcomes["shop"]["tasks"])
+        == ["shop-cross", "shop-intent", "shop-rounds", "shop-single"]
+    )
+    told = Counter(
+        reason
+        for reason in ("belongs to the solution", "does not hold")
+        for said in writer.complaints
+        if reason in said
+    )
+    assert len(told) == 2
+    assert not any("rate=3 #" in question for question in writer.questions)
+    files = tasks["shop-intent"].path / "environment/files"
+    assert {file.name: file.read_text() for file in files.iterdir()} == {"README.md": "A shop.\n", "shop.sh": SHOP}
+    steps = [step.instruction for step in tasks["shop-rounds"].steps]
+    assert steps == ["Triple the prices.", "Add one to each price.\n\nThe result is one too low."]
+    assert tomllib.loads((tasks["shop-single"].path / "task.toml").read_text())["metadata"]["fidelity"] == 1
+    right = "echo 'echo 245' > shop.sh"
+    assert [passes(tasks["shop-cross"], s) for s in (right, f"{right}; rm -f /reference/taxes.sh")] == [True, False]
+
+
+def test_a_log_that_grew_is_replayed_again_under_its_name(run, tmp_path):
+    run({"a": chat("Go.", ("cat f", "1\n"))}, replay_only=True)
+    run({"a": chat("Go.", ("cat g", "2\n"))}, replay_only=True)
+    assert [str(path.relative_to(tmp_path)) for path in tmp_path.glob("out/*/workspace/*")] == ["out/a/workspace/g"]
+
+
+def test_rare_words_in_common_pair_workspaces():
+    own = {"self": 9, "invoice": 1}
+    others = {"copy": own, "bills": {"self": 1, "invoice": 2}, "game": {"self": 9, "tile": 1}, "alien": {"zork": 1}}
+    assert nearest(own, others | {f"more{n}": {"self": 9, f"w{n}": 1} for n in range(5)})[:2] == ["bills", "game"]
+    assert nearest(own, others).count("alien") == 0
