@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import IO, Any
 
 from .contract import SandboxError
+from .layers import read_changes
 from .output import Output
 
 LABEL = "termrise"
@@ -158,6 +159,10 @@ class Container:
     def diff(self) -> dict[str, int]:
         """Each path that differs from the image: 0 changed, 1 added, 2 removed."""
         with docker_errors():
+            if (layers := self._layers()).get("UpperDir") and layers.get("LowerDir"):
+                changes = read_changes(layers["UpperDir"], layers["LowerDir"].split(":"))
+                if changes is not None:
+                    return changes
             return {change["Path"]: change["Kind"] for change in self._api.diff(self.id) or ()}
 
     def size_mb(self) -> float:
@@ -174,8 +179,7 @@ class Container:
         from docker.errors import NotFound
 
         with docker_errors():
-            driver = self._api.inspect_container(self.id).get("GraphDriver") or {}
-            root = (driver.get("Data") or {}).get("MergedDir")
+            root = self._layers().get("MergedDir")
             self._api.pause(self.id)
             try:
                 found = []
@@ -194,6 +198,10 @@ class Container:
             self._api.remove_container(self.id, force=True, v=True)
         if tether := getattr(self, "_tether", None):
             tether.close()
+
+    def _layers(self) -> dict[str, str]:
+        """Paths on the engine's host, if its storage driver is an overlay."""
+        return (self._api.inspect_container(self.id).get("GraphDriver") or {}).get("Data") or {}
 
 
 def _is_folder(header: str) -> bool:

@@ -12,12 +12,12 @@ from .contract import Change, SandboxError
 
 def stamps(root: Path) -> dict[str, int]:
     """Each entry's change time, which no process can set back."""
-    return {path: status.st_ctime_ns for path, status, _ in _entries(root)}
+    return {path: status.st_ctime_ns for path, status, _ in walk(root)}
 
 
 def size_mb(root: Path) -> float:
     """Counts holes in sparse files, because a snapshot fills them."""
-    return sum(max(status.st_size, 512) for _, status, _ in _entries(root)) / 2**20
+    return sum(max(status.st_size, 512) for _, status, _ in walk(root)) / 2**20
 
 
 def snapshot(root: Path, copy: Path, before: dict[str, int], limit_mb: int, lower: Path | None) -> list[Change]:
@@ -36,7 +36,7 @@ def snapshot(root: Path, copy: Path, before: dict[str, int], limit_mb: int, lowe
         changes.append(Change(path, "removed"))
 
     try:
-        for path, status, parent in _entries(root):
+        for path, status, parent in walk(root):
             target, (above, _, name) = f"{copy}{path}", path.rpartition("/")
             folder, shipped = stat.S_ISDIR(status.st_mode), above in in_image and os.path.lexists(f"{lower}{path}")
             if folder:
@@ -104,7 +104,7 @@ def _is_opaque(name: str, parent: int) -> bool:
     return False
 
 
-def _entries(root: Path) -> Iterator[tuple[str, os.stat_result, int]]:
+def walk(root: Path) -> Iterator[tuple[str, os.stat_result, int]]:
     """(path in the sandbox, status, descriptor of its folder), parents first, following no link."""
     try:
         for folder, children, files, descriptor in os.fwalk(root):
