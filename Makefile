@@ -23,7 +23,7 @@ quickstart: setup
 test: setup lint
 	$(BIN)/pytest -q -m 'not integration'
 
-# Real Docker, Harbor, DeepSpeed and vLLM servers. CI passes ONLY='not slow'.
+# Real Docker, Harbor, DeepSpeed and vLLM servers. ONLY='not slow' leaves out most of them.
 ONLY ?= integration
 test-integration: setup .venv/.deepspeed build/vllm/.installed build/base.tar build/harbor/.installed
 	$(BIN)/pytest -q -m 'integration and $(ONLY)'
