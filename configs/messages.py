@@ -1,6 +1,7 @@
 """Turns pydantic's findings into sentences for the person who wrote the file."""
 
 import json
+from collections.abc import Collection
 from typing import Any, get_args
 
 from pydantic import BaseModel
@@ -27,7 +28,8 @@ def locate(problem: ErrorDetails) -> tuple[str | int, ...]:
     return path[:2] + path[3:] if path[:1] == ("stages",) else path
 
 
-def explain(problem: ErrorDetails, path: tuple[str | int, ...]) -> str:
+def explain(problem: ErrorDetails, path: tuple[str | int, ...], keys: Collection[str] = ()) -> str:
+    """`keys` are those that may stand at `path`, for a file that is no recipe."""
     key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).lstrip(".")
     kind = problem["type"]
     got = json.dumps(problem["input"], default=str, skipkeys=True)[:80]
@@ -39,7 +41,7 @@ def explain(problem: ErrorDetails, path: tuple[str | int, ...]) -> str:
     if path[-1:] == ("api_key_env",):  # what was given may be the key itself
         return f"{key}: expected the name of the variable that holds the key, such as OPENAI_API_KEY"
     if kind == "extra_forbidden":
-        text = f"unknown key; {suggest(str(path[-1]), _keys_beside(problem['loc']))}"
+        text = f"unknown key; {suggest(str(path[-1]), keys or _keys_beside(problem['loc']))}"
     elif kind == "missing":
         text = "missing; add it"
     elif kind == "value_error":

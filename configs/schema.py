@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from .endpoints import Author, Endpoint
+from .growth import Evolve, Pool, Rig
 from .sandbox import Sandbox
 from .scale import Cluster, Lora, Parallel, Vllm
 from .section import Count, Fraction, Names, Positive, Section, Share, Size
@@ -50,12 +51,19 @@ class Builtin(Section):
 
 class Tasks(Section):
     path: Names = Field(default=("builtin",), min_length=1)
+    weights: tuple[Positive, ...] = ()
     validation_path: Names = ()
     test_path: Names = ()
     validation_share: Share = 0.0
     test_share: Share = 0.2
     overlap_words: Size | None = 13
     builtin: Builtin = Builtin()
+
+    @model_validator(mode="after")
+    def _one_weight_each(self) -> Self:
+        if self.weights and len(self.weights) != len(self.path):
+            raise ValueError(f"path has {len(self.path)} sources and weights {len(self.weights)}: give one for each")
+        return self
 
 
 def _off(value: Any) -> Any:
@@ -106,6 +114,9 @@ class Recipe(Section):
     run: Run = Run()
     model: Model
     tasks: Tasks = Tasks()
+    pool: Pool = Pool()
+    evolve: Evolve = Evolve()
+    rig: Rig = Rig()
     sandbox: Sandbox = Sandbox()
     rollout: Rollout = Rollout()
     parallel: Parallel = Parallel()

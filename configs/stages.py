@@ -114,5 +114,23 @@ class RprStage(Section):
         return self
 
 
-StageConfig = Annotated[RsrStage | RprStage | SftStage, Field(discriminator="kind")]
-STAGE_KINDS: dict[str, type[Section]] = {"rsr": RsrStage, "rpr": RprStage, "sft": SftStage}
+class EvolveStage(Section):
+    kind: Literal["evolve"]
+    generations: Size = 1
+    which: Literal["all", "mastered"] = "all"
+    max_tasks: Size | None = None
+
+
+class RigStage(Section):
+    kind: Literal["rig"]
+    max_tasks: Size = 64
+
+
+StageConfig = Annotated[RsrStage | RprStage | SftStage | EvolveStage | RigStage, Field(discriminator="kind")]
+STAGE_KINDS: dict[str, type[Section]] = {
+    "rsr": RsrStage,
+    "rpr": RprStage,
+    "sft": SftStage,
+    "evolve": EvolveStage,
+    "rig": RigStage,
+}

@@ -13,7 +13,9 @@ from .tasks.task import Script, Step, Task
 from .terminal.tmux import PROCESSES, Terminal, limited
 from .trajectory import Keys, Stop, Verdict
 from .verifier.guide import grade
-from .verifier.report import Grade, falls_short, join_grades
+from .verifier.report import OUT_OF_TIME, Grade, falls_short, join_grades
+
+_LOOK_S = 20.0
 
 
 @dataclass(frozen=True)
@@ -25,14 +27,29 @@ class Observation:
     """The part of the text that each command gave."""
     screen: str = ""
     """After keystrokes, what the terminal shows."""
+    blocked: bool = False
+    """Whether a wrapper kept an action from running."""
 
 
 class Env(Protocol):
+    @property
+    def current(self) -> Step:
+        """The step of the task that is being worked on."""
+
     async def reset(self) -> str:
         """Starts the episode and returns the instruction."""
 
-    async def step(self, actions: Sequence[str] | Sequence[Keys]) -> Observation:
-        """Runs commands in the lasting shell, or types keys into the terminal."""
+    async def step(self, actions: Sequence[str] | Sequence[Keys], free: bool = False) -> Observation:
+        """Runs commands in the lasting shell, or types keys into the terminal. `free` ones cost the agent no time."""
+
+    async def play(self, script: Script) -> CommandResult:
+        """Runs a whole script as the agent, with all of the step's time."""
+
+    async def look(self, command: str) -> str:
+        """A command's output, apart from the agent's shell and from every wrapper."""
+
+    async def on_claim(self) -> str | None:
+        """None lets a claim of completion stand. Text sends the agent back to work."""
 
     async def advance(self) -> str | None:
         """Ends the work on an instruction, and returns the next one if there is one."""
@@ -56,16 +73,16 @@ class TaskEnv:
         self._attempt = await self._cleanup.enter_async_context(open_attempt(self._task, self._config))
         return await self._begin()
 
-    async def step(self, actions: Sequence[str] | Sequence[Keys]) -> Observation:
+    async def step(self, actions: Sequence[str] | Sequence[Keys], free: bool = False) -> Observation:
         if keys := [action for action in actions if isinstance(action, Keys)]:
             return await self._type(keys)
         texts, failed = [], False
         for command in map(str, actions):
-            limit_s = min(self._time_left_s, self._config.command_timeout_s or self._time_left_s)
+            limit_s = min(self._time_left_s, (not free and self._config.command_timeout_s) or self._time_left_s)
             self._touched, started = True, time.monotonic()
-            result = await self._attempt.sandbox.run(command, limit_s, self._step.agent.user)
+            result = await self._attempt.sandbox.run(command, limit_s, self.current.agent.user)
             # Only time in commands is spent, so waiting for the sampler costs the agent nothing.
-            self._time_left_s -= time.monotonic() - started
+            self._time_left_s -= 0 if free else time.monotonic() - started
             texts.append(_describe(result))
             failed |= result.exit_code != 0
             if result.fatal or self._time_left_s <= 0:
@@ -73,15 +90,20 @@ class TaskEnv:
         return Observation("\n".join(texts), failed, None, tuple(texts))
 
     async def play(self, script: Script) -> CommandResult:
-        """Runs a whole script as the agent, with all of the step's time."""
         self._touched = True
-        return await self._attempt.play(script, self._step, self._time_left_s)
+        return await self._attempt.play(script, self.current, self._time_left_s)
+
+    async def look(self, command: str) -> str:
+        return (await self._attempt.play(Script((), command), self.current, _LOOK_S)).output
+
+    async def on_claim(self) -> str | None:
+        return None
 
     async def advance(self) -> str | None:
         if self._index + 1 == len(self._task.steps) or self._ended:
             return None
         self._grades.append(await self._judge())
-        if falls_short(self._grades[-1], self._step):
+        if falls_short(self._grades[-1], self.current):
             return None
         self._index += 1
         try:
@@ -99,7 +121,7 @@ class TaskEnv:
         await self._cleanup.aclose()
 
     @property
-    def _step(self) -> Step:
+    def current(self) -> Step:
         return self._task.steps[self._index]
 
     @property
@@ -107,12 +129,12 @@ class TaskEnv:
         return len(self._grades) > self._index
 
     async def _begin(self) -> str:
-        self._time_left_s = self._step.agent.timeout_s or self._config.agent_timeout_s
-        await self._attempt.begin(self._step)
-        return self._step.instruction + self._step.ending
+        self._time_left_s = self.current.agent.timeout_s or self._config.agent_timeout_s
+        await self._attempt.begin(self.current)
+        return self.current.instruction + self.current.ending
 
     async def _type(self, keys: Sequence[Keys]) -> Observation:
-        if (user := self._step.agent.user) not in self._terminals:
+        if (user := self.current.agent.user) not in self._terminals:
             self._terminals[user] = Terminal(self._attempt.sandbox, user)
             await self._terminals[user].start()
         self._touched, started = True, time.monotonic()
@@ -130,12 +152,15 @@ class TaskEnv:
             # Once more, so that a passing fault of the machine is not laid on the agent.
             result = await self._grade(self._attempt)
             if result.verdict.outcome == "error":
-                return Grade(Verdict("fail", reason=f"the agent's changes broke the verifier: {result.verdict.reason}"))
+                cause = f"the agent's changes broke the verifier: {result.verdict.reason}"
+                if result.verdict.reason == OUT_OF_TIME:
+                    cause = "the verifier ran out of time twice on the agent's work; is that slow, or the machine busy?"
+                return Grade(Verdict("fail", reason=cause))
         return result
 
     async def _grade(self, attempt: Attempt) -> Grade:
         try:
-            async with attempt.to_grade(self._step) as sandbox:
+            async with attempt.to_grade(self.current) as sandbox:
                 ours = PROCESSES * len(self._terminals) if sandbox is self._attempt.sandbox else 0
                 return await grade(sandbox, self._task, self._index, self._config, ours)
         except SandboxError as error:
@@ -145,7 +170,7 @@ class TaskEnv:
         try:
             async with open_attempt(self._task, self._config) as control:
                 await control.solve(self._task.steps[: self._index])
-                await control.begin(self._step)
+                await control.begin(self.current)
                 return (await self._grade(control)).verdict.outcome != "error"
         except SandboxError:
             return False

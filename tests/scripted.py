@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 from termrise.envs.terminal.replies import write_json, write_xml
 from termrise.envs.trajectory import Keys, Trajectory, Turn, Verdict
+from termrise.envs.wrappers import Rules
 from termrise.training.rollout.episode import Episode, Segment, Span
 from termrise.training.rollout.messages import Reply
 from termrise.training.rollout.protocols.seam import Action, ReplyProtocol
@@ -106,7 +107,7 @@ def chat_server(respond, whole=False, models=("scripted",)):
                 return self.send(status, {"error": {"message": text}})
             message = {"role": "assistant"} | (answer if isinstance(answer, dict) else {"content": answer})
             usage = {"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2}
-            choice = {"index": 0, "message": message, "finish_reason": "stop"}
+            choice = {"index": 0, "message": message, "finish_reason": message.pop("finish_reason", "stop")}
             self.send(200, {"id": "x", "model": request["model"], "choices": [choice], "usage": usage})
 
         def send(self, status, body):
@@ -161,6 +162,31 @@ def exhausts_rank_1(verdict, family):
 
         torch.empty(2**60, dtype=torch.uint8)
     return 1.0
+
+
+class Raises(Rules):
+    def filter_action(self, command):
+        raise KeyError("oops")
+
+
+class Spins(Rules):
+    def filter_observation(self, text):
+        while True:
+            pass
+
+
+class Mumbles(Rules):
+    def filter_action(self, command):
+        return 3
+
+
+class Shouts(Rules):
+    """A user's own wrapper, with an option and a look at the sandbox."""
+
+    mark: str = "!"
+
+    def filter_observation(self, text):
+        return f"{text.upper()}{self.mark} {self.look('ls').strip()}"
 
 
 class AlwaysRight(ReplyProtocol):

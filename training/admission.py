@@ -3,17 +3,20 @@
 import logging
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from ..configs.errors import UserError
 from ..configs.schema import Recipe
 from ..envs.families.generate import Split
+from ..envs.pool.overlap import Overlap
 from ..envs.progress import Progress
 from ..envs.storage import write_record
 from ..envs.tasks.gate import gate_all
 from ..envs.tasks.read import Broken
 from ..envs.tasks.task import Task
+from ..envs.wrappers.kinds import WrapperError
+from ..envs.wrappers.stack import chained
 
 _log = logging.getLogger(__name__)
 _NAMED = 10
@@ -28,11 +31,26 @@ def admit(
     generated: Collection[str] = (),
 ) -> tuple[dict[Split, list[Task]], dict[str, int]]:
     """The admitted tasks of each split, and how many checks each has."""
+    splits = {split: [t if split == "train" else t.bare for t in group] for split, group in splits.items()}
+    overlap = Overlap([t for split in splits if split != "train" for t in splits[split]], recipe.tasks.overlap_words)
+    if "train" in splits:
+        reasons = {task.name: _overlap_of(task, overlap) for task in splits["train"]}
+        broken = [*broken, *(Broken(name, reason) for name, reason in reasons.items() if reason)]
+        if all(reasons.values()):
+            first = next(iter(reasons.values()))
+            raise UserError(
+                f"tasks.overlap_words: every training task overlaps ({first}); set it to null to allow that"
+            )
+        splits = {**splits, "train": [task for task in splits["train"] if not reasons[task.name]]}
     tasks = [task for group in splits.values() for task in group]
     with progress("gate", len(tasks)) as advance:
         admissions = gate_all(tasks, recipe.sandboxes, advance, generated=generated)
     if record:
         write_record(record, {"gated": list(map(asdict, admissions)), "unread": list(map(asdict, broken))})
+    unwrapped = {result.name: result.reason for result in admissions if result.fit_unwrapped}
+    for name, reason in unwrapped.items():
+        _log.warning("%s goes without its wrappers: %s", name, reason)
+    admissions = [replace(result, ok=True) if result.fit_unwrapped else result for result in admissions]
     skipped = [*broken, *(Broken(result.name, result.reason) for result in admissions if not result.ok)]
     for task in skipped[:_NAMED] if record else skipped:
         _log.warning("skipped %s: %s", task.name, task.reason)
@@ -42,8 +60,19 @@ def admit(
     _log.info("%d tasks admitted (%d unproven), %d skipped%s", len(checks), unproven, len(skipped), listed)
     for where, count in Counter(result.sandbox for result in admissions if result.ok).most_common(_NAMED):
         _log.info("%d tasks run in %s", count, where)
-    admitted = {split: [task for task in group if task.name in checks] for split, group in splits.items()}
+    admitted = {
+        split: [t.bare if t.name in unwrapped else t for t in group if t.name in checks]
+        for split, group in splits.items()
+    }
     for split in ("train", "test"):
         if split in admitted and not admitted[split]:
             raise UserError(f"tasks.path: the gate admitted no {split} task; `termrise tasks check` gives the reasons")
     return admitted, checks
+
+
+def _overlap_of(task: Task, overlap: Overlap) -> str:
+    try:
+        parts = [task, *chained(task)]
+    except WrapperError:  # the gate names it
+        parts = [task]
+    return next(filter(None, map(overlap.of_task, parts)), "")

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from ..configs.schema import Recipe
-from ..envs.env import TaskEnv
+from ..envs.wrappers.stack import open_env
 from .models.actor import load_config, load_model, load_tokenizer
 from .models.hardware import Hardware
 from .rollout.fitness import check_template
@@ -37,7 +37,7 @@ def start_rollouts(
         else:
             model = load_model(actor, hardware.dtype).to(hardware.device)
             sampler = InProcessSampler(model, max(config.cache_tokens, tokens), deterministic and not recipe.overlaps)
-        make_env = partial(TaskEnv, config=recipe.sandboxes)
+        make_env = partial(open_env, config=recipe.sandboxes)
         yield stack.enter_context(
             closing(Rollouts(config, TokenPolicy(sampler, template, tokens), make_env, hardware.ranks))
         )

@@ -9,12 +9,13 @@ from pathlib import Path
 from ..configs.errors import MachineError, UserError, suggest
 from ..configs.plugins import resolve
 from ..configs.schema import Recipe
-from ..configs.stages import RprStage, RsrStage, SftStage
+from ..configs.stages import EvolveStage, RprStage, RsrStage, SftStage
 from ..envs.attempt import check_kind
 from ..envs.images.store import store_folder
 from ..envs.logs.content import Unusable
 from ..envs.logs.rows import Tally, check_source, read_rows
 from ..envs.pool.sources import Sources, read_sources
+from ..envs.rig.from_library import allowed_wrappers
 from ..rewards.functions import REWARDS
 from .rollout.protocols.choice import make_protocol
 from .rollout.scaffolds import SCAFFOLDS
@@ -24,6 +25,7 @@ from .sft.chats import read_chat
 def check_names(recipe: Recipe) -> None:
     check_kind(recipe.sandbox)
     make_protocol(recipe.rollout)
+    allowed_wrappers(recipe.rig)
     for index, stage in enumerate(recipe.stages):
         if isinstance(stage, RsrStage):
             for name in stage.discovery.scaffolds:
@@ -46,6 +48,10 @@ def check_recipe(recipe: Recipe) -> Sources:
     sources = read_sources(recipe.tasks, store_folder(recipe.sandbox))
     families = {task.family for task in sources.tasks["train"]}
     families |= {draft.metadata["family"] for draft in sources.drafts.get("train", ())}
+    evolves = recipe.pool.evolve_ahead or any(isinstance(stage, EvolveStage) for stage in recipe.stages)
+    builtin = sources.drafts.get("train") or any(task.composition for task in sources.tasks["train"])
+    if evolves and not builtin and not recipe.author:
+        raise UserError("author.url: only built-in tasks evolve without an author; set it to an endpoint")
     for index, stage in enumerate(recipe.stages):
         for family in set(stage.divisors) - families if isinstance(stage, RprStage) else ():
             raise UserError(f'stages[{index}].divisors: the pool has no family "{family}"; {suggest(family, families)}')

@@ -9,6 +9,7 @@ from typing import Any
 
 from ..configs.errors import UserError
 from ..configs.schema import Recipe
+from ..configs.stages import EvolveStage, RigStage
 from ..envs.pool.pool import Pool
 from ..envs.pool.sources import Sources
 from ..envs.progress import Progress, no_progress
@@ -16,6 +17,8 @@ from ..envs.storage import read_record, write_record
 from .admission import admit
 from .engines import load_template, start_rollouts
 from .evaluation.evaluate import Attempt, compare, evaluate, summarise
+from .growth.evolve import Evolve
+from .growth.rig import Rig
 from .mirror import Mirror
 from .models.hardware import Hardware, release_memory
 from .rpr.stage import Rpr
@@ -26,7 +29,7 @@ from .store.run_dir import RunDir, open_run_dir, stamp_of
 from .tracking import Tracker
 
 _log = logging.getLogger(__name__)
-STAGES: dict[str, Callable[[Any, Context], Stage]] = {"rsr": Rsr, "rpr": Rpr, "sft": Sft}
+STAGES: dict[str, Callable[[Any, Context], Stage]] = {"rsr": Rsr, "rpr": Rpr, "sft": Sft, "evolve": Evolve, "rig": Rig}
 
 
 def train(
@@ -36,7 +39,8 @@ def train(
     template, ranks = load_template(recipe), hardware.ranks
     with ExitStack() as stack:
         run = ranks.on_lead(lambda: stack.enter_context(open_run_dir(recipe)))
-        remaining = list(zip(["base", *recipe.stage_names()], [None, *recipe.stages], strict=True))[len(run.stages) :]
+        names = ["base", *recipe.stage_names()]
+        remaining = list(zip(names, [None, *recipe.stages], strict=True))[len(run.stages) :]
         if not remaining:
             _log.info("%s is finished already; set run.dir to start a new run", run.path)
             return run.stages
@@ -56,9 +60,9 @@ def train(
                 sources.generated,
             )
         )
-        pool = Pool(held_out.pop("train"), checks)
+        pool = Pool(held_out.pop("train"), checks, recipe.pool, sources.mix, recipe.run.seed)
         if state.pool:
-            pool.restore(state.pool)
+            pool.restore(state.pool, run.path)
         tracker = Tracker(None, first_step, None, progress)
         if ranks.lead:
             mirror = stack.enter_context(
@@ -70,18 +74,22 @@ def train(
         for name, config in remaining:
             started = time.monotonic()
             taught_by = list(dict.fromkeys([*taught_by, *(recipe.teachers(config) if config else ())]))
+            earlier = [run.stage_folder(other) for other in names[: names.index(name)]]
             context = Context(
-                name, run.stage_folder(name), recipe, hardware, pool, rollouts, tracker, unseen, taught_by
+                name, run.stage_folder(name), recipe, hardware, pool, rollouts, tracker, unseen, taught_by, earlier
             )
             if config:
                 state = replace(STAGES[config.kind](config, context).run(state), pool=context.folder / "pool.json")
                 release_memory()
-            with tracker.timed("rollout"):
-                attempts = evaluate(held_out, recipe.eval, recipe.run.seed, rollouts, progress, name)
+            attempts = None
+            if not isinstance(config, EvolveStage | RigStage):
+                with tracker.timed("rollout"):
+                    attempts = evaluate(held_out, recipe.eval, recipe.run.seed, rollouts, progress, name)
             if ranks.lead:
                 if state.pool:
-                    pool.save(state.pool)
-                run.finish_stage(name, time.monotonic() - started, state, _report(attempts, context, run), taught_by)
+                    pool.save(state.pool, run.path)
+                evaluation = _report(attempts, context, run) if attempts else None
+                run.finish_stage(name, time.monotonic() - started, state, evaluation, taught_by)
         return run.stages
 
 
@@ -95,7 +103,8 @@ def _report(attempts: Sequence[Attempt], context: Context, run: RunDir) -> dict[
     metrics = {name: value for name, value in summary.items() if isinstance(value, int | float)}
     metrics |= {f"{split}/pass_rate": result["pass_rate"] for split, result in summary["splits"].items()}
     context.tracker.log(context.name, "eval", metrics)
-    for key, earlier in zip(("vs_base", "vs_previous"), run.stages[:1] + run.stages[-1:], strict=False):
+    evaluated = [stage for stage in run.stages if stage["evaluated"]]
+    for key, earlier in zip(("vs_base", "vs_previous"), evaluated[:1] + evaluated[-1:], strict=False):
         summary[key] = compare(read_record(run.stage_folder(earlier["name"]) / "passed.json")["passed"], passed)
     low, high = summary["ci95"]
     rate = f"{summary['pass_rate']:.1%} ({low:.1%} to {high:.1%})"

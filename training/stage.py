@@ -50,6 +50,8 @@ class Context:
     held_out: Sequence[Task] = ()
     taught_by: Sequence[str] = ()
     """What the actor has learned from besides its own episodes, by the end of this stage."""
+    earlier: Sequence[Path] = ()
+    """The folders of the stages before this one."""
 
     def seed(self, *parts: object) -> int:
         return derive_seed(self.recipe.run.seed, self.name, *parts)
@@ -64,6 +66,8 @@ class Context:
         for job, episode in zip(jobs, episodes, strict=True):
             helped = bool(job.examples) or episode.trajectory.scaffold != Scaffold.name
             self.pool.record(job.task, episode.trajectory.verdict.outcome, helped)
+            if episode.trajectory.stop == "wrapper" and self.pool.unwrap(job.task.name):
+                _log.warning("%s goes on without its wrappers: %s", job.task.name, episode.trajectory.verdict.reason)
         self.keep("episodes", ({"step": self.tracker.step, **episode.record()} for episode in episodes))
         self.keep_trajectories("episodes", episodes)
         return episodes

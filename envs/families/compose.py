@@ -29,13 +29,13 @@ def compose(family: str, steps: Sequence[Step], seed: int, unseen_phrasing: bool
         scenario, skill = SCENARIOS[step.scenario], SKILLS[step.skill]
         situation = scenario.arrange(world, skill.needs, previous)
         work = skill.apply(world, situation.subject)
+        world.subjects.append(situation.subject)
         if scenario.phrasings:
             sentences.append(phrase(scenario.phrasings).format(**situation.values))
         sentences.append(phrase(skill.phrasings).format(file=situation.mention, **work.values))
-        if situation.look:
-            must_read = True
-            commands.append(situation.look)
-            hints.append(scenario.hint)
+        must_read |= bool(situation.looks)
+        commands += situation.looks
+        hints += [scenario.hint] * len(situation.looks)
         commands.append(work.command)
         hints.append(skill.hint)
         previous = work.result

@@ -11,8 +11,8 @@ from .world import TEXT_ENDINGS, Kind, Subject, World
 class Situation:
     subject: Subject
     mention: str = "that file"
-    look: str | None = None
-    """The command whose output the agent must read."""
+    looks: tuple[str, ...] = ()
+    """The commands whose output the agent must read."""
     values: Mapping[str, str] = field(default_factory=dict)
 
 
@@ -42,17 +42,32 @@ def _previous(world: World, kind: Kind, previous: Subject | None) -> Situation:
     return Situation(previous, "the result")
 
 
+def _same(world: World, kind: Kind, previous: Subject | None) -> Situation:
+    return Situation(world.subjects[-1], "the original")
+
+
+def _inside(world: World, kind: Kind, previous: Subject | None) -> Situation:
+    name = world.name()
+    return Situation(Subject(f"{world.subjects[-1].path}/{name}"), f"{name} in that folder")
+
+
 def _noted(world: World, kind: Kind, previous: Subject | None) -> Situation:
     subject = _among_others(world, kind)
     wording = world.rng.choice(("The file is {}", "Target: {}", "Use {} for this"))
     note = world.put(f"{world.word()}.txt", (wording.format(subject.path),))
-    return Situation(subject, look=f"cat {note.path}", values={"note": note.path})
+    return Situation(subject, looks=(f"cat {note.path}",), values={"note": note.path})
+
+
+def _relayed(world: World, kind: Kind, previous: Subject | None) -> Situation:
+    inner = _noted(world, kind, previous)
+    note = world.put(f"{world.word()}.txt", (f"See {inner.values['note']}",))
+    return Situation(inner.subject, looks=(f"cat {note.path}", *inner.looks), values={"note": note.path})
 
 
 def _configured(world: World, kind: Kind, previous: Subject | None) -> Situation:
     subject = _among_others(world, kind)
     settings = world.put(f"{world.word()}.json", (json.dumps({"owner": world.word(), "target": subject.path}),))
-    return Situation(subject, look=f"cat {settings.path}", values={"settings": settings.path})
+    return Situation(subject, looks=(f"cat {settings.path}",), values={"settings": settings.path})
 
 
 def _searched(world: World, kind: Kind, previous: Subject | None) -> Situation:
@@ -60,31 +75,33 @@ def _searched(world: World, kind: Kind, previous: Subject | None) -> Situation:
     while any(word.encode() in file.content for file in world.files.values()):
         word = world.word()
     subject = world.put(plain.path, (*plain.lines, f"# {word}" if "script" in kind else word))
-    return Situation(subject, look=f"grep -r {word}", values={"word": word})
+    return Situation(subject, looks=(f"grep -r {word}",), values={"word": word})
 
 
 def _listed(world: World, kind: Kind, previous: Subject | None) -> Situation:
     ending, *others = world.rng.sample(TEXT_ENDINGS, 3)
     for other in others:
         world.make(kind, other)
-    return Situation(world.make(kind, ending), look="ls", values={"ending": ending})
+    return Situation(world.make(kind, ending), looks=("ls",), values={"ending": ending})
 
 
 def _failing(world: World, kind: Kind, previous: Subject | None) -> Situation:
     subject = _among_others(world, kind)
     lines = ("#!/bin/sh", f'[ -e {subject.path} ] || echo "missing file: {subject.path}"')
     script = world.put(f"{world.word()}.sh", lines)
-    return Situation(subject, look=f"bash {script.path}", values={"script": script.path})
+    return Situation(subject, looks=(f"bash {script.path}",), values={"script": script.path})
 
 
 def _inspected(world: World, kind: Kind, previous: Subject | None) -> Situation:
     subject = _among_others(world, kind)
-    return Situation(subject, subject.path, f"cat {subject.path}")
+    return Situation(subject, subject.path, (f"cat {subject.path}",))
 
 
 SCENARIOS = {
     "named": Scenario(_named),
     "previous": Scenario(_previous),
+    "same": Scenario(_same),
+    "inside": Scenario(_inside),
     "inspected": Scenario(_inspected, "cat"),
     "noted": Scenario(
         _noted,
@@ -94,6 +111,16 @@ SCENARIOS = {
             "Read {note} to learn a file name.",
             "A file is mentioned in {note}.",
             "You will find a file's name written in {note}.",
+        ),
+    ),
+    "relayed": Scenario(
+        _relayed,
+        "cat",
+        (
+            "{note} points to a second note, which names a file.",
+            "Follow {note} to another note, and read that to learn a file name.",
+            "A file is mentioned in the note that {note} refers to.",
+            "Start at {note}: it leads to the note in which a file's name is written.",
         ),
     ),
     "configured": Scenario(

@@ -156,7 +156,7 @@ def delete(world: World, file: Subject) -> Work:
 )
 def executable(world: World, file: Subject) -> Work:
     world.expect(file.path, Check(f"{file.path} can be run", f"[ -x {file.path} ] && {holds(file.path, file.lines)}"))
-    return Work(f"chmod +x {file.path}")
+    return Work(f"chmod +x {file.path}", result=file)
 
 
 @_skill(
@@ -269,7 +269,7 @@ def stage(world: World, file: Subject) -> Work:
     # The repository's configuration is the agent's, and fsmonitor would run a program of its choice.
     listing = "$(git -c core.fsmonitor= -c safe.directory=/app ls-files)"
     world.expect(".git", Check(f"{file.path} alone is staged", f'is "{listing}" {file.path}'))
-    return Work(f"git add {file.path}")
+    return Work(f"git add {file.path}", result=file)
 
 
 @_skill(

@@ -54,6 +54,8 @@ class World:
         self.repository: dict[str, File] = {}
         self.goals: dict[str, Check] = {}
         self.intact: dict[str, str] = {}
+        self.subjects: list[Subject] = []
+        """What each step so far acted on."""
         self._unused = rng.sample(WORDS, len(WORDS))
 
     def word(self) -> str:

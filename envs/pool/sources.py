@@ -15,6 +15,7 @@ from ..tasks.read import Broken, read_task, read_tasks
 from ..tasks.task import Task
 from ..tasks.write import Draft, write_task
 from .overlap import related
+from .pool import Mix
 
 BUILTIN = "builtin"
 
@@ -26,6 +27,7 @@ class Sources:
     tasks: dict[Split, list[Task]]
     drafts: dict[Split, list[Draft]]
     broken: list[Broken]
+    mix: Mix
 
     @property
     def generated(self) -> set[str]:
@@ -55,10 +57,10 @@ def read_sources(config: Tasks, store: Path) -> Sources:
     tasks: dict[Split, list[Task]] = defaultdict(list)
     broken: list[Broken] = []
     held_out: dict[str, list[Task]] = defaultdict(list)
+    source_of: dict[str, int] = {}
     for split, paths in named.items():
         try:
-            folders = [locate(path, store) for path in paths]
-            found, unreadable = read_tasks(folders, taken={task.name for group in tasks.values() for task in group})
+            found, unreadable = _read(paths, store, config.path, source_of)
         except UserError as error:
             raise UserError(f"{keys[split]}: {error}") from error
         if paths and not found:
@@ -78,7 +80,11 @@ def read_sources(config: Tasks, store: Path) -> Sources:
         _split_off(tasks, "test", config.test_share)
     if not config.validation_path:
         _split_off(tasks, "validation", config.validation_share)
-    sources = Sources(tasks, _builtin(config, held_out.keys()) if BUILTIN in config.path else {}, broken)
+    # The root of an evolved lineage in training is still generated: a folder of children does not hold it.
+    taken = source_of.keys() | {task.lineage for split in tasks if split != "train" for task in tasks[split]}
+    drafts = _builtin(config, taken) if BUILTIN in config.path else {}
+    source_of |= {draft.name: config.path.index(BUILTIN) for draft in drafts.get("train", ())}
+    sources = Sources(tasks, drafts, broken, Mix(config.weights, source_of))
     if "train" not in sources.counts():
         raise UserError("tasks.path: every task is also held out, which leaves none to train on; add others")
     if "test" not in sources.counts():
@@ -86,6 +92,21 @@ def read_sources(config: Tasks, store: Path) -> Sources:
             "tasks.test_path: no task is left to test on; name a folder, add tasks or raise tasks.test_share"
         )
     return sources
+
+
+def _read(
+    paths: Sequence[str], store: Path, numbered: Sequence[str], source_of: dict[str, int]
+) -> tuple[list[Task], list[Broken]]:
+    """Adds each task's name to `source_of`. A folder that two sources hold belongs to the first."""
+    tasks: dict[Path, Task] = {}
+    broken: list[Broken] = []
+    for path in paths:
+        found, unreadable = read_tasks([locate(path, store)], taken=source_of.keys())
+        broken += unreadable
+        for task in found:
+            if tasks.setdefault(task.path, task) is task:
+                source_of[task.name] = numbered.index(path) if path in numbered else 0
+    return list(tasks.values()), list(dict.fromkeys(broken))
 
 
 def _split_off(tasks: dict[Split, list[Task]], split: Split, share: float) -> None:

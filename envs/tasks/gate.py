@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import Callable, Collection, Sequence
+from contextlib import AsyncExitStack
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -10,12 +11,14 @@ from ...configs.errors import UserError
 from ...configs.sandbox import Sandbox as SandboxConfig
 from ..digests import digest_file
 from ..env import TaskEnv
-from ..sandbox.choice import choose
+from ..sandbox.choice import choose, prepared
 from ..sandbox.contract import SandboxError
 from ..trajectory import Verdict
 from ..verifier.cheats import cheats
 from ..verifier.guide import guides_of
 from ..verifier.report import ALL_SKIPPED, NO_NETWORK
+from ..wrappers.kinds import WrapperError
+from ..wrappers.stack import open_env
 from .memory import Memory
 from .task import Script, Task
 
@@ -32,28 +35,35 @@ class Admission:
     """How many checks the task's verifier reports, from which rewards get their divisors."""
     sandbox: str = ""
     """Where the task runs, and why."""
+    fit_unwrapped: bool = False
+    """Whether only its wrappers are at fault."""
 
 
 class _Rejected(Exception):
     pass
 
 
-async def play(task: Task, config: SandboxConfig, *, reference: bool = False, script: str = "") -> tuple[Verdict, str]:
-    """The verdict and the output after the reference solution, a script, or nothing, at each step."""
-    env, output = TaskEnv(task, config), ""
+async def play(
+    task: Task, config: SandboxConfig, *, reference: bool = False, script: str = "", commands: Sequence[str] = ()
+) -> tuple[Verdict, str]:
+    """The verdict and the output after the reference solution, a script, commands or nothing, at each step."""
+    output = ""
     try:
-        await env.reset()
-        for step in task.steps:
-            if played := step.solution if reference else script and Script((), script):
-                result = await env.play(played)
-                output += result.output + ("[timed out]" if result.timed_out else "")
-            if await env.advance() is None:
-                break
-        verdict = await env.verify()
+        async with AsyncExitStack() as cleanup:
+            env = open_env(task, config)
+            cleanup.push_async_callback(env.close)
+            instruction: str | None = await env.reset()
+            while instruction is not None:
+                if played := env.current.solution if reference else script and Script((), script):
+                    result = await env.play(played)
+                    output += result.output + ("[timed out]" if result.timed_out else "")
+                output += (await env.step(commands)).text if commands else ""
+                instruction = await env.advance()
+            verdict = await env.verify()
     except SandboxError as error:
-        return Verdict("error", reason=f"the sandbox failed: {error}"), ""
-    finally:
-        await env.close()
+        return Verdict(
+            "error", reason=str(error) if isinstance(error, WrapperError) else f"the sandbox failed: {error}"
+        ), ""
     if not verdict.success and config.network.agent == "none" and (cause := NO_NETWORK.search(output)):
         fix = f"the agent tried to use the network ({cause[0]}), which needs sandbox.network.agent"
         verdict = replace(verdict, reason=f"{verdict.reason}; {fix}")
@@ -62,6 +72,37 @@ async def play(task: Task, config: SandboxConfig, *, reference: bool = False, sc
 
 async def gate(task: Task, config: SandboxConfig, repeats: int = REPEATS, fresh: bool = False) -> Admission:
     """The audit, whose admissions are remembered. With no `repeats`, one run each of nothing and the reference."""
+    admission = await _gate_bare(task.bare, config, repeats, fresh)
+    if admission.ok and task.wrappers and (reason := await idle_passes(task, config) or await unsolved(task, config)):
+        return replace(admission, ok=False, reason=reason, fit_unwrapped=True)
+    return admission
+
+
+async def idle_passes(task: Task, config: SandboxConfig) -> str:
+    """Why a wrapped task is unfit even before it is tried, or nothing."""
+    try:
+        untouched, _ = await play(task, config)
+    except UserError as error:  # a chained task that no sandbox can run
+        return str(error)
+    return {"pass": "under its wrappers, doing nothing passes", "error": untouched.reason, "fail": ""}[
+        untouched.outcome
+    ]
+
+
+async def unsolved(task: Task, config: SandboxConfig) -> str:
+    """Why a wrapped task is not known to be solvable, or nothing. One with no solution is unproven, as it is bare."""
+    if not (task.witness or task.has_reference):
+        return ""
+    solved, output = await play(task, config, reference=not task.witness, commands=task.witness)
+    fix = "put commands that solve it under `solution` in its wrappers' file"
+    return (
+        ""
+        if solved.success
+        else f"under its wrappers it is not solved ({output.strip()[-200:] or solved.reason}); {fix}"
+    )
+
+
+async def _gate_bare(task: Task, config: SandboxConfig, repeats: int, fresh: bool) -> Admission:
     where = ""
     try:
         choice = choose(task, config)
@@ -78,6 +119,11 @@ async def gate(task: Task, config: SandboxConfig, repeats: int = REPEATS, fresh:
     return admission
 
 
+def sandboxes_at_once() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(32, 2 * cores)
+
+
 def gate_all(
     tasks: Sequence[Task],
     config: SandboxConfig,
@@ -89,8 +135,7 @@ def gate_all(
     """The tasks named in `generated` get only the basic checks, since their families are audited as a whole."""
 
     async def run() -> list[Admission]:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        slots = asyncio.Semaphore(min(32, 2 * cores))
+        slots = asyncio.Semaphore(sandboxes_at_once())
 
         async def one(task: Task) -> Admission:
             async with slots:
@@ -157,7 +202,10 @@ async def _refuse_secrets(task: Task, config: SandboxConfig) -> None:
     secrets = [file for script in scripts for file in script.files if _is_secret(file)]
     by_digest = {digest_file(file): file for file in secrets}
     sizes = " -o ".join(f"-size {size}c" for size in {file.stat().st_size for file in secrets} or {0})
-    search = f"find / -xdev -type f \\( {sizes} \\) -exec sha256sum {{}} + 2>/dev/null"
+    # The host's own programs are most of the search, and hold a task only if it is kept among them.
+    on_host = choose(task, config).kind == "bubblewrap" and not prepared(task, config)
+    skipped = "-path /usr -prune -o" if on_host and not task.path.is_relative_to("/usr") else ""
+    search = f"find / -xdev {skipped} -type f \\( {sizes} \\) -exec sha256sum {{}} + 2>/dev/null"
     env = TaskEnv(task, config.model_copy(update={"max_output_bytes": 1 << 22}))
     try:
         await env.reset()

@@ -8,6 +8,7 @@ from pathlib import Path
 from ...configs.errors import UserError
 from ...configs.text import MAX_DEPTH
 from .harbor_format import read_harbor
+from .stack import with_stack
 from .task import Task
 from .tb1_format import read_tb1
 
@@ -53,9 +54,9 @@ def read_task(path: Path) -> Task:
         raise UserError(f"{path}: no such folder; give a Harbor task directory")
     _check_files(path)
     if (path / "task.toml").exists():
-        return read_harbor(path)
+        return with_stack(read_harbor(path))
     if (path / "task.yaml").exists():
-        return read_tb1(path)
+        return with_stack(read_tb1(path))
     raise UserError(f"{path}: has no task.toml; a Harbor task needs one, even if it is empty")
 
 

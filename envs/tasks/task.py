@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from ..digests import digest, digest_tree
 
@@ -163,6 +163,22 @@ class Composition:
 
 
 @dataclass(frozen=True)
+class Wrapping:
+    """One wrapper of a stack, as data."""
+
+    name: str
+    strength: float = 0.5
+    options: Mapping[str, Any] = field(default_factory=dict)
+    problem: str = ""
+    """Why the stack's file cannot be read. The task itself still can."""
+
+    def __str__(self) -> str:
+        return (
+            self.name if self.name in ("setup", "code", "chain") or self.problem else f"{self.name} {self.strength:.2g}"
+        )
+
+
+@dataclass(frozen=True)
 class Task:
     name: str
     path: Path
@@ -182,6 +198,14 @@ class Task:
     """How the steps' rewards make the task's."""
     copy_number: int = 1
     """Counts the tasks of a pool that came with this same name."""
+    wrappers: tuple[Wrapping, ...] = ()
+    """The innermost first."""
+    witness: tuple[str, ...] = ()
+    """Commands that solve it under its wrappers, where the reference solution does not."""
+
+    @property
+    def bare(self) -> "Task":
+        return replace(self, wrappers=(), witness=()) if self.wrappers else self
 
     @property
     def instruction(self) -> str:

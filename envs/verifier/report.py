@@ -13,6 +13,7 @@ from ..tasks.task import Step, Task
 from ..trajectory import Verdict
 
 ALL_SKIPPED = "every test was skipped"
+OUT_OF_TIME = "the verifier ran out of time"
 NO_NETWORK = re.compile(
     r"Could not resolve host|Temporary failure (?:resolving|in name resolution)|No matching distribution found"
     r"|E: Unable to locate package|error: Failed to (?:fetch|download)|[Nn]etwork (?:was|connectivity is) disabled"
@@ -41,7 +42,7 @@ def read_grade(run: TestRun, step: Step, config: SandboxConfig) -> Grade:
     if run.unprotected:
         return Grade(Verdict("fail", reason=f"tampering: {run.unprotected} is the verifier's, and cannot be put back"))
     if run.exit_code is None:
-        return _error("the verifier ran out of time")
+        return _error(OUT_OF_TIME)
     output = re.sub(r"\x1b\[[\d;]*m", "", run.output)
     ran = bool(_TESTS_RAN.search(output))  # even if only to fail at importing the agent's work
     try:

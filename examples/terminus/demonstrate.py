@@ -9,6 +9,7 @@ import asyncio
 import json
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from termrise.configs.loader import load_recipe
@@ -42,7 +43,7 @@ def main():
     protocol, lines = make_protocol(recipe.rollout), []
     with tempfile.TemporaryDirectory() as folder:
         for task in read_sources(recipe.tasks, Path(folder)).write(Path(folder))["train"]:
-            job, env = Job(task, 0, Sampling(1.0)), TaskEnv(task, recipe.sandboxes)
+            job, env = Job(task, 0, Sampling(1.0)), partial(TaskEnv, config=recipe.sandboxes)
             episode = asyncio.run(run_episode(job, env, Reference(task, protocol), protocol, recipe.rollout))
             lines.append(json.dumps(episode.atif("reference")) + "\n")
     write_text(out := Path(recipe.stages[0].data[0]), "".join(lines))

@@ -1,7 +1,5 @@
 """`termrise eval` and `termrise compare`."""
 
-import asyncio
-import json
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
@@ -10,13 +8,11 @@ import typer
 
 from ...configs.errors import MachineError
 from ...configs.loader import load_recipe
-from ...envs.author.client import Client
-from ...envs.sandbox.probe import require_sandbox
-from ...training.plan import check_model, check_names
 from ...training.store.run_dir import stamp_of
 from . import tables
 from .console import emit, progress
 from .options import Json, Keys, find_tasks
+from .player import player_recipe
 from .ranks import start_ranks
 from .training import Overrides
 
@@ -33,23 +29,14 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Measure a model's pass rate. A stage's model runs with the settings that it was trained with."""
-    served = model.startswith(("http://", "https://"))
-    keys, stamp = ["stages=[]", f"model.name={json.dumps(model)}"], stamp_of(model)
-    if served:
-        keys.append(f"endpoint.url={json.dumps(model)}")
-    recipe = load_recipe(source, [*keys, *(overrides or ())], None if source else stamp["settings"])
-    check_names(recipe)
+    recipe, served = player_recipe(model, source, overrides or ())
     tasks, broken = find_tasks(paths, recipe.sandbox)
-    if served and recipe.endpoint:
-        require_sandbox(recipe.sandbox)
-        name = json.dumps(asyncio.run(Client(recipe.endpoint).model()))
-        recipe = load_recipe(source, [*keys, *(overrides or ()), f"endpoint.model={name}", f"model.name={name}"])
-    else:
-        check_model(recipe)
     with nullcontext() if served else start_ranks(recipe) as hardware:
         from ...training.evaluation.repeated import Evaluation
 
-        summary, attempts = Evaluation(recipe, tasks, broken, repeats, out, stamp["taught_by"]).run(hardware, progress)
+        summary, attempts = Evaluation(recipe, tasks, broken, repeats, out, stamp_of(model)["taught_by"]).run(
+            hardware, progress
+        )
     if hardware and not hardware.ranks.lead:
         return
     if as_json:

@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 from ...configs.schema import Recipe
-from ...configs.stages import RsrStage, SftStage, StageConfig
+from ...configs.stages import EvolveStage, RigStage, RsrStage, SftStage, StageConfig
 from ...envs.author.client import describe_counts
 from ...envs.pool.sources import Sources
 from .console import show, table
@@ -16,7 +16,7 @@ def plan(recipe: Recipe, sources: Sources, memory: Sequence[str]) -> str:
     """As YAML comments, so that a dry run's output is itself a recipe."""
     counts = ", ".join(f"{count} {split}" for split, count in sources.counts().items())
     lines = [
-        "Plan, with an evaluation after every stage:",
+        "Plan, with an evaluation after every stage that trains:",
         f"  tasks: {counts}, before the gate; {len(sources.broken)} skipped",
         "  base: evaluation only",
         *(f"  {name}: {_describe(stage)}" for name, stage in zip(recipe.stage_names(), recipe.stages, strict=True)),
@@ -107,6 +107,10 @@ def _rate(result: dict[str, Any]) -> str:
 
 
 def _describe(stage: StageConfig) -> str:
+    if isinstance(stage, EvolveStage):
+        return f"{stage.generations} more generations for {stage.which} lineages; no training"
+    if isinstance(stage, RigStage):
+        return f"wrappers for up to {stage.max_tasks} tasks that are always or never solved; no training"
     if isinstance(stage, SftStage):
         return f"SFT on {', '.join(stage.data)}, {stage.epochs} epochs"
     if isinstance(stage, RsrStage):

@@ -25,7 +25,7 @@ from ...envs.tasks.write import write_task
 from .console import emit, progress, say, show, table
 from .options import FromRecipe, Images, Json, Keys, Kind, Paths, StoreFolder, find_tasks, settings
 
-app = typer.Typer(help="List, prepare, run, check and generate tasks.", no_args_is_help=True)
+app = typer.Typer(help="List, prepare, run and check tasks, and make new ones.", no_args_is_help=True)
 
 
 @app.command("list")

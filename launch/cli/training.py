@@ -44,4 +44,5 @@ def train(
     if not hardware.ranks.lead:
         return
     tables.show_stages(stages)
-    say(f"the trained model is in {Path(recipe.run.dir) / stages[-1]['actor']}")
+    if actor := stages[-1]["actor"]:
+        say(f"the trained model is in {Path(recipe.run.dir) / actor}")

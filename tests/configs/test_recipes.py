@@ -106,8 +106,13 @@ def test_the_manual_names_every_key():
             for inner in value if key == "stages" else [value]:
                 yield from leaves(inner) if isinstance(inner, dict) and inner else [key]
 
-    manual = "".join((Path(__file__).parents[2] / f"docs/{page}.md").read_text() for page in ("recipes", "scaling"))
-    keys = set(leaves(load_recipe("smoke", ["endpoint={url: 'http://x', model: m}", "model.lora={}"]).model_dump()))
+    manual = "".join(
+        (Path(__file__).parents[2] / f"docs/{page}.md").read_text()
+        for page in ("recipes", "scaling", "pool", "wrappers")
+    )
+    optional = ["endpoint={url: 'http://x', model: m}", "author.url=http://x", "model.lora={}"]
+    keys = set(leaves(load_recipe("smoke", optional).model_dump()))
+    keys |= set(leaves(load_recipe("smoke", ["stages=[{kind: evolve}, {kind: rig}]"]).model_dump()))
     assert [key for key in keys if not re.search(rf"[`.]{key}[`:]", manual)] == []
 
 

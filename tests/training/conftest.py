@@ -7,9 +7,9 @@ from scripted import ScriptedSampler
 from stages import solver
 from termrise.configs.sandbox import Sandbox
 from termrise.configs.schema import Recipe, Rollout
-from termrise.envs.env import TaskEnv
 from termrise.envs.pool.pool import Pool
 from termrise.envs.progress import no_progress
+from termrise.envs.wrappers.stack import open_env
 from termrise.training.mirror import Mirror
 from termrise.training.ranks import Ranks
 from termrise.training.rollout.loop import Job
@@ -26,7 +26,7 @@ def play(tokenizer, make_task):
     def play(replies, task=None, tokenizer=tokenizer, delay_s=0.0, job=(), **settings):
         sampler, config = ScriptedSampler(tokenizer, replies, delay_s), Rollout(**settings)
         policy = TokenPolicy(sampler, ChatTemplate(tokenizer, config), config.max_context_tokens)
-        with closing(Rollouts(config, policy, partial(TaskEnv, config=Sandbox()), Ranks())) as rollouts:
+        with closing(Rollouts(config, policy, partial(open_env, config=Sandbox()), Ranks())) as rollouts:
             (episode,) = rollouts.submit([Job(task or make_task(), 0, Sampling(1.0), *job)]).result()
         return episode, sampler
 
@@ -35,7 +35,7 @@ def play(tokenizer, make_task):
 
 @pytest.fixture
 def make_context(tmp_path, make_task, tokenizer, tiny_folder, cpu):
-    def make(stage, replies=solver, tokenizer=tokenizer, held_out=(), **keys):
+    def make(stage, replies=solver, tokenizer=tokenizer, held_out=(), tasks=(), **keys):
         recipe = Recipe(model={"name": str(tiny_folder)}, stages=[stage], wandb={"mode": "disabled"}, **keys)
         files = {
             "task.toml": "[metadata]\nhints = ['echo']",
@@ -44,10 +44,11 @@ def make_context(tmp_path, make_task, tokenizer, tiny_folder, cpu):
         template = ChatTemplate(tokenizer, recipe.rollout)
         policy = TokenPolicy(ScriptedSampler(tokenizer, replies), template, recipe.rollout.max_context_tokens)
         rollouts = stack.enter_context(
-            closing(Rollouts(recipe.rollout, policy, partial(TaskEnv, config=recipe.sandbox), cpu.ranks))
+            closing(Rollouts(recipe.rollout, policy, partial(open_env, config=recipe.sandbox), cpu.ranks))
         )
         tracker = Tracker(tmp_path / "metrics.jsonl", 0, Mirror(recipe.wandb, tmp_path, "", {}), no_progress)
-        pool = Pool([make_task(files)], {"task": 0})
+        tasks = tasks or [make_task(files)]
+        pool = Pool(tasks, {task.name: 0 for task in tasks}, recipe.pool)
         return Context("stage", tmp_path, recipe, cpu, pool, rollouts, tracker, held_out)
 
     with ExitStack() as stack:

@@ -33,7 +33,7 @@ class Attempt:
 
 def eval_job(task: Task, config: Eval, seed: int, run: int = 1) -> Job:
     """A task's seed is the same at every stage, which takes noise out of paired differences."""
-    return Job(task, derive_seed(seed, "eval", task.name, run), Sampling(config.temperature, config.top_p))
+    return Job(task.bare, derive_seed(seed, "eval", task.name, run), Sampling(config.temperature, config.top_p))
 
 
 def evaluate(

@@ -2,18 +2,15 @@
 
 import logging
 import tempfile
-import uuid
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from ...configs.schema import Recipe
-from ...envs.env import TaskEnv
 from ...envs.folders import claimed
 from ...envs.logs.read_atif import Log
 from ...envs.progress import Progress
@@ -21,10 +18,9 @@ from ...envs.tasks.read import Broken
 from ...envs.tasks.task import Task
 from ..admission import admit
 from ..models.hardware import Hardware
+from ..players import check_player, start_player
 from ..ranks import Ranks
-from ..rollout.endpoint import EndpointPolicy
 from ..rollout.episode import Episode
-from ..rollout.stream import Rollouts
 from ..store.eval_dir import EvalDir
 from .evaluate import Attempt, eval_job, summarise
 from .intervals import pass_at
@@ -44,6 +40,7 @@ class Evaluation:
     def run(self, hardware: Hardware | None, progress: Progress) -> tuple[dict[str, Any], list[dict[str, Any]]]:
         """The summary, and a record of each attempt. Without `hardware`, the model is the recipe's endpoint."""
         recipe, ranks = self.recipe, hardware.ranks if hardware else Ranks()
+        check_player(recipe, hardware)
         with ExitStack() as stack:
             store = ranks.on_lead(lambda: self._open(stack))
             splits, _ = ranks.on_lead(lambda: admit({"test": self.tasks}, self.broken, recipe, progress, None))
@@ -51,17 +48,17 @@ class Evaluation:
             due = ranks.on_lead(lambda: [index for index, each in enumerate(wanted) if _is_due(store.find(*each))])
             if len(due) < len(wanted):
                 _log.info("%d of %d attempts are in %s already", len(wanted) - len(due), len(wanted), store.path)
-            endpoint = EndpointPolicy(recipe.endpoint, recipe.rollout) if recipe.endpoint and not hardware else None
+            about = {}
 
             async def attempt(index: int) -> None:
                 task, run = wanted[index]
                 store.keep(task, run, await rollouts.episode(eval_job(task, recipe.eval, recipe.run.seed, run)))
 
             if due:
-                rollouts = self._start(stack, hardware, endpoint)
+                rollouts = stack.enter_context(start_player(recipe, hardware, self.out))
                 with progress("evaluation", len(due)) as advance:
                     rollouts.map(attempt, due, advance).result()
-            about = {"requests": dict(endpoint.client.counts)} if endpoint else {}
+                about = {} if hardware else {"requests": dict(rollouts.policy.client.counts)}
             return ranks.on_lead(lambda: self._finish(store, wanted, about))
 
     def _open(self, stack: ExitStack) -> EvalDir:
@@ -69,17 +66,6 @@ class Evaluation:
         store = EvalDir(stack.enter_context(claimed(folder, "evaluation", "--out")), self.recipe)
         store.begin()
         return store
-
-    def _start(self, stack: ExitStack, hardware: Hardware | None, endpoint: EndpointPolicy | None) -> Rollouts[Any]:
-        recipe = self.recipe
-        if endpoint:
-            make_env = partial(TaskEnv, config=recipe.sandboxes)
-            return stack.enter_context(closing(Rollouts(recipe.rollout, endpoint, make_env, Ranks())))
-        from ..engines import load_template, start_rollouts  # slow to import
-
-        assert hardware
-        logs = self.out or Path(tempfile.gettempdir(), f"termrise-eval-{uuid.uuid4().hex[:8]}")  # if a server needs it
-        return stack.enter_context(start_rollouts(recipe, recipe.model.name, load_template(recipe), hardware, logs))
 
     def _finish(
         self, store: EvalDir, wanted: Sequence[tuple[Task, int]], about: dict[str, Any]

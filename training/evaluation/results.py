@@ -12,6 +12,7 @@ from ...configs.sandbox import Sandbox
 from ...envs.logs.content import Unusable
 from ...envs.logs.harbor_job import is_job, is_trial, read_trial
 from ...envs.storage import read_record
+from ..store.run_dir import stamp_of
 from .intervals import clustered_wilson, paired_difference
 
 _log = logging.getLogger(__name__)
@@ -34,7 +35,8 @@ def read_results(path: Path, config: Sandbox) -> Results:
 
     taught_by = []
     if (path / "summary.json").exists():
-        path = path / "stages" / read_record(path / "summary.json")["stages"][-1]["name"]
+        stages = read_record(path / "summary.json")["stages"]
+        path = path / "stages" / next(stage["name"] for stage in reversed(stages) if stage["evaluated"])
     if (path / "evaluation.json").exists():
         if not (path / "results.json").exists():
             raise UserError(f"{path}: this evaluation is unfinished; run its command again")
@@ -43,8 +45,7 @@ def read_results(path: Path, config: Sandbox) -> Results:
         for attempt in record["attempts"]:
             count(attempt["name"], attempt["outcome"], attempt["stop"] == "time")
     elif (path / "passed.json").exists() and (path / "eval.jsonl").exists():
-        if (stamp := path / "actor/termrise.json").exists():
-            taught_by = read_record(stamp).get("taught_by", [])
+        taught_by = stamp_of(str(path / "actor"))["taught_by"]
         with (path / "eval.jsonl").open(encoding="utf-8") as lines:
             for row in (row for row in map(json.loads, lines) if row["split"] == "test"):
                 count(row["task"], row["verdict"]["outcome"], row["stop"] == "time")

@@ -9,6 +9,8 @@ from ...envs.env import Env, Observation
 from ...envs.sandbox.contract import SandboxError
 from ...envs.tasks.task import Task
 from ...envs.trajectory import Handoff, Stop, Trajectory, Turn, Verdict
+from ...envs.wrappers.kinds import WrapperError
+from ...envs.wrappers.stack import uses_reference
 from .conversation import Conversation
 from .episode import Episode
 from .messages import Message, Reply, Sampling
@@ -32,39 +34,48 @@ class Job:
     """Plays in place of the policy."""
 
 
-async def run_episode(job: Job, env: Env, policy: Policy, protocol: ReplyProtocol, config: Rollout) -> Episode:
+async def run_episode(
+    job: Job, make_env: Callable[[Task], Env], policy: Policy, protocol: ReplyProtocol, config: Rollout
+) -> Episode:
     policy, task, scaffold = job.teacher or policy, job.task, job.scaffold()
     scaffold.finish = protocol.finish
     chat = policy.open(job.sampling, job.seed)
     talk = Conversation(chat, protocol, job.examples, policy.max_context_tokens, config.summarise)
-    play = _Play(env, talk, protocol, scaffold)
-    instruction, opening = task.instruction, ""
+    instruction, opening, turns, env = task.instruction, "", list[Turn](), None
     stop: Stop | None = None
     try:
+        env = make_env(task)
+        play = _Play(env, talk, protocol, scaffold, turns)
         opening = await play.begin(written := await env.reset(), scaffold.opening())
         instruction = written.strip()
-        while not stop and len(play.turns) < (job.max_turns or config.max_turns):
+        while not stop and len(turns) < (job.max_turns or config.max_turns):
             reply, handoff = await talk.reply()
             stop = await play.turn(reply, handoff) if reply else "tokens"
         verdict = await env.verify()  # an episode that hit a limit is graded as it stands
+    except WrapperError as error:
+        stop, verdict = "wrapper", Verdict("error", reason=str(error))
     except (SandboxError, RequestFailed) as error:
         cause = f"the sandbox failed: {error}" if isinstance(error, SandboxError) else str(error)
         stop, verdict = "error", Verdict("error", reason=cause)
     finally:
-        await env.close()
+        if env:
+            await env.close()
     name = TEACHER + scaffold.name if job.teacher else scaffold.name
-    trajectory = Trajectory(task.name, task.family, instruction, name, tuple(play.turns), stop or "turns", verdict)
+    trajectory = Trajectory(task.name, task.family, instruction, name, tuple(turns), stop or "turns", verdict)
     opening = "" if opening == instruction else opening
+    trajectory = replace(trajectory, wrappers=tuple(map(str, task.wrappers)), privileged=uses_reference(task))
     return Episode(replace(trajectory, system=protocol.system, opening=opening), chat.segments)
 
 
 class _Play:
     """Carries out replies, and tells the agent what came of them."""
 
-    def __init__(self, env: Env, talk: Conversation, protocol: ReplyProtocol, scaffold: Scaffold) -> None:
+    def __init__(
+        self, env: Env, talk: Conversation, protocol: ReplyProtocol, scaffold: Scaffold, turns: list[Turn]
+    ) -> None:
         self._env, self._talk, self._protocol, self._scaffold = env, talk, protocol, scaffold
         self._confirming = False
-        self.turns: list[Turn] = []
+        self.turns = turns
 
     async def begin(self, instruction: str, aid: str) -> str:
         seen = await self._env.step(LOOK) if self._protocol.terminal else Observation("")
@@ -85,7 +96,9 @@ class _Play:
         self._confirming = action.claim and not done
         turn = replace(turn, observation=protocol.show(action, seen.text, self._confirming), failed=seen.failed)
         turn = replace(turn, outputs=seen.outputs if len(seen.outputs) > 1 else ())
-        if (done or seen.stop == "time") and (following := await self._env.advance()):  # each step has its own time
+        if done and not seen.stop and (refusal := await self._env.on_claim()):
+            return self._go_on(replace(turn, observation=f"{turn.observation}\n{refusal}".lstrip(), outputs=()))
+        if (done or seen.stop in ("time", "turns")) and (following := await self._env.advance()):  # limits are a step's
             return await self._next_step(turn, following)
         if not done and not seen.stop:
             return self._go_on(turn)

@@ -3,10 +3,10 @@
 import asyncio
 import math
 import threading
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from ...configs.schema import Rollout
 from ...envs.env import Env
@@ -82,6 +82,10 @@ class Rollouts(Generic[P]):
 
         return Pending(asyncio.run_coroutine_threadsafe(run(), self._loop), self._ranks)
 
+    def in_background(self, work: Coroutine[Any, Any, R]) -> Future[R]:
+        """For this rank's own work that needs no policy. It is cancelled if the stream closes."""
+        return asyncio.run_coroutine_threadsafe(work, self._loop)
+
     def close(self) -> None:
         async def cancel_all() -> None:
             others = asyncio.all_tasks() - {asyncio.current_task()}
@@ -98,7 +102,7 @@ class Rollouts(Generic[P]):
     async def episode(self, job: Job) -> Episode:
         """For work that is given to `map`."""
         for retries in range(self._config.error_retries + 1):  # noqa: B007
-            episode = await run_episode(job, self._make_env(job.task), self.policy, self.protocol, self._config)
-            if episode.trajectory.verdict.outcome != "error":
+            episode = await run_episode(job, self._make_env, self.policy, self.protocol, self._config)
+            if episode.trajectory.verdict.outcome != "error" or episode.trajectory.stop == "wrapper":
                 break
         return replace(episode, retries=retries)

@@ -15,6 +15,7 @@ from ...configs.plugins import resolve
 from ...configs.stages import RprStage
 from ...rewards.divisors import Divisors
 from ...rewards.functions import REWARDS
+from ..growth.evolve import Grower
 from ..models.actor import Actor
 from ..models.critic import Critic
 from ..models.learner import Learner
@@ -43,12 +44,18 @@ class Rpr:
         warmup = config.critic.warmup_steps if self._critic and config.critic.cold_start else 0
         first_actor_step = warmup + config.critic.calibration_steps if self._critic else 0
         steps = warmup + config.steps
+        grower, grown = Grower(context) if context.recipe.pool.evolve_ahead else None, {}
         with context.tracker.progress(context.name, steps) as advance:
             for step, episodes in enumerate(self._batches(steps)):
+                if grower:
+                    grower.start(context.pool.take_promising())
                 phase = "warmup" if step < warmup else "calibration" if step < first_actor_step else "ppo"
                 with sampler.asleep():
                     metrics = self._step(step, episodes, train_actor=phase == "ppo")
-                context.tracker.log(context.name, phase, metrics)
+                if grower:
+                    grown = grower.take(wait=context.recipe.run.deterministic or step == steps - 1)
+                drawn = context.pool.metrics(dict.fromkeys(episode.trajectory.task for episode in episodes))
+                context.tracker.log(context.name, phase, metrics | prefixed("pool", drawn | grown))
                 advance()
         with sampler.asleep():
             return self._finish(state)
@@ -98,6 +105,8 @@ class Rpr:
         timed = self._context.tracker.timed
         metrics = episode_metrics(attempted)
         episodes = [episode for episode in attempted if episode.trainable]
+        if not episodes and any(episode.trajectory.stop == "wrapper" for episode in attempted):
+            return metrics  # those wrappers have left the pool, so the next step does better
         if not episodes and attempted[0].trajectory.stop == "tokens":
             raise UserError(
                 f"rollout.max_context_tokens: the prompt of {attempted[0].trajectory.task} fills it; raise it"

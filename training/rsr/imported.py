@@ -38,4 +38,4 @@ def _success(row: Row, config: RsrStage, context: Context) -> Success:
     if log.other_tools and config.rewrite.planner == "extract":
         raise Unusable(f"it calls {', '.join(log.other_tools)}, which needs a model as rewrite.planner")
     named = replace(log.trajectory, task=task.name, family=task.family, instruction=task.instruction)
-    return Success(task, Episode(replace(named, scaffold="imported"), ()))
+    return Success(task.bare, Episode(replace(named, scaffold="imported"), ()))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ...configs.errors import UserError
 from ...configs.schema import Recipe
 from ...envs.digests import digest
 from ...envs.folders import refuse_changes
@@ -42,8 +43,12 @@ class EvalDir:
 
     def find(self, task: Task, run: int) -> Log | None:
         try:
-            return read_atif(json.loads(self._file(task, run).read_bytes()))
-        except (FileNotFoundError, ValueError, Unusable):
+            return read_atif(json.loads((path := self._file(task, run)).read_bytes()))
+        except (FileNotFoundError, ValueError):
+            return None
+        except Unusable as reason:
+            if "format_version" in str(reason):
+                raise UserError(f"{path}: has a newer format version than this termrise reads; upgrade it") from reason
             return None
 
     def finish(self, summary: dict[str, Any], attempts: list[dict[str, Any]]) -> None:

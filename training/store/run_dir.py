@@ -57,9 +57,12 @@ class RunDir:
         return len(kept)
 
     def finish_stage(
-        self, name: str, seconds: float, state: State, evaluation: dict[str, Any], taught_by: Iterable[str] = ()
+        self, name: str, seconds: float, state: State, evaluation: dict[str, Any] | None, taught_by: Iterable[str] = ()
     ) -> None:
-        """The one write that makes a stage count. Paths are relative, so that the directory can be moved."""
+        """The one write that makes a stage count. Paths are relative, so that the directory can be moved.
+
+        A stage that leaves the actor alone has no `evaluation`, and repeats the last.
+        """
         paths = {
             "actor": None if state.actor == self._model else Path(state.actor),
             "critic": state.critic,
@@ -67,7 +70,8 @@ class RunDir:
         }
         relative = {key: path and str(path.relative_to(self.path)) for key, path in paths.items()}
         about = {"name": name, "seconds": round(seconds, 1), "taught_by": list(taught_by)}
-        self.stages.append({**about, **relative, "eval": evaluation})
+        result = evaluation or {**self.stages[-1]["eval"], "vs_previous": None}
+        self.stages.append({**about, **relative, "evaluated": bool(evaluation), "eval": result})
         write_record(self.path / "summary.json", {"stages": self.stages})
 
     def _refuse_other_recipe(self, stored: Recipe, given: Recipe) -> None:
@@ -81,7 +85,7 @@ class RunDir:
                 "run": {"dir"},
                 "model": {"device", "precision", "micro_batch_tokens", "activations"},
                 "rollout": {"concurrency", "cache_tokens", "sampler", "harbor_env"},
-                **dict.fromkeys(("wandb", "endpoint", "parallel", "vllm", "cluster"), True),
+                **dict.fromkeys(("wandb", "endpoint", "author", "evolve", "rig", "parallel", "vllm", "cluster"), True),
             }
             keys = recipe.model_dump(mode="json", exclude=free)  # type: ignore[arg-type]
             return {**keys, "stages": dict(enumerate(keys["stages"][:finished]))}

@@ -1,0 +1,21 @@
+# Goes on from the quickstart's model, on a pool whose lineages evolve as they are mastered.
+extends: quickstart
+model:
+  name: runs/quickstart/stages/rpr-2/actor
+tasks:
+  builtin: {train: 84, test: 56, unseen_phrasing: 0, unseen_family: 0}
+pool:
+  scheduler: lineage
+  active: 10
+  evolve_ahead: true
+evolve:
+  effort: low
+rollout:
+  max_turns: 5
+stages:
+  - kind: rpr
+    advantage: grpo
+    steps: 10
+    tasks_per_step: 10
+    rollouts_per_task: 8
+    actor_lr: 5.0e-6

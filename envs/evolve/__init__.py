@@ -1,0 +1,1 @@
+"""Makes tasks harder, generation by generation, with no rollout of the policy."""

@@ -1,0 +1,86 @@
+"""`termrise tasks rig`."""
+
+from collections import Counter
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ...configs.errors import MachineError, UserError
+from .console import emit, progress, say, table
+from .options import (
+    AuthorUrl,
+    FromRecipe,
+    Images,
+    Json,
+    Keys,
+    Kind,
+    Paths,
+    StoreFolder,
+    find_tasks,
+    overrides_of,
+    with_images,
+)
+from .player import player_recipe
+from .ranks import start_ranks
+
+
+def rig(
+    paths: Paths,
+    model: Annotated[str, typer.Option(help="The policy: a folder, a Hugging Face name, or an OpenAI-compatible URL.")],
+    out: Annotated[Path, typer.Option(help="The folder for the tasks and their wrappers. The same command resumes.")],
+    author: AuthorUrl = None,
+    use_reference: Annotated[
+        bool, typer.Option("--use-reference", help="Allow wrappers that use a task's reference solution.")
+    ] = False,
+    sandbox: Kind = None,
+    recipe: FromRecipe = None,
+    images: Images = None,
+    store: StoreFolder = None,
+    keys: Keys = None,
+    as_json: Json = False,
+) -> None:
+    """Wrap the tasks that a model always or never solves, so that it sometimes does."""
+    overrides = [*overrides_of(sandbox, store, keys, author), *["rig.use_reference=true"] * use_reference]
+    config, served = player_recipe(model, recipe, overrides)
+    config = with_images(config, images)
+    tasks, broken = find_tasks(paths, config.sandbox)
+    place = out.expanduser().resolve()
+    tasks = [task for task in tasks if not task.path.is_relative_to(place)]
+    if not tasks and not broken:
+        raise UserError(f"--out: {out} holds the tasks themselves; choose a new folder")
+    if holder := next((task for task in tasks if place.is_relative_to(task.path)), None):
+        raise UserError(f"--out: {out} is inside the task {holder.name}; choose a folder beside it")
+    with nullcontext() if served else start_ranks(config) as hardware:
+        from ...training.growth.rig import rig_folder
+
+        records = rig_folder(config, tasks, broken, out, hardware, progress)
+    if hardware and not hardware.ranks.lead:
+        return
+    if as_json:
+        for record in records:
+            emit(record)
+    else:
+        table(("name", "diagnosis", "wrappers", "before", "after", "rollouts", "decision"), map(_row, records))
+    decisions, skipped = Counter(record["decision"] for record in records), len(tasks) + len(broken) - len(records)
+    counts = ", ".join(f"{decisions[name]} {name}" for name in ("accepted", "rejected", "unchanged", "error"))
+    say(
+        f"{counts}, {skipped} skipped; {sum(record['rollouts'] for record in records)} rollouts; the tasks are in {out}"
+    )
+    if decisions["error"] == len(records):
+        raise MachineError(records[0]["reason"])
+    raise typer.Exit(1 if decisions["error"] or skipped else 0)
+
+
+def _row(record: dict[str, Any]) -> tuple[object, ...]:
+    rates = ("" if record[key] is None else f"{record[key]:.0%}" for key in ("before", "after"))
+    decision = ": ".join(filter(None, (record["decision"], record["reason"])))
+    return (
+        record["name"],
+        ", ".join(record["diagnosis"]),
+        " + ".join(record["wrappers"]),
+        *rates,
+        record["rollouts"],
+        decision,
+    )

@@ -1,0 +1,115 @@
+import json
+from dataclasses import replace
+from itertools import count
+
+import pytest
+
+from scripted import read_lines
+from stages import EXIT, SOLVE, run
+from termrise.configs.schema import Eval, Recipe
+from termrise.envs.families.generate import generate
+from termrise.envs.logs.content import Unusable
+from termrise.envs.logs.rows import Row
+from termrise.envs.progress import no_progress
+from termrise.envs.tasks.read import read_task
+from termrise.envs.tasks.task import Wrapping
+from termrise.envs.tasks.write import write_task
+from termrise.training.admission import admit
+from termrise.training.evaluation.evaluate import eval_job
+
+RPR = {
+    "kind": "rpr",
+    "advantage": "grpo",
+    "steps": 2,
+    "tasks_per_step": 1,
+    "rollouts_per_task": 2,
+    "max_logprob_gap": 99,
+}
+
+
+def under(task, *names):
+    return replace(task, wrappers=tuple(Wrapping(name, 1.0) for name in names))
+
+
+def test_a_mastered_lineage_has_its_next_generation_ready_for_the_next_step(make_context, tmp_path):
+    task = read_task(write_task(next(generate(1, 0, None, ["delete-file"])), tmp_path))
+    solve = f"```bash\n{task.steps[0].solution.shell_text.splitlines()[-1]}\n```<|im_end|>"
+    keys = {"pool": {"scheduler": "lineage", "evolve_ahead": True, "block": 2}, "run": {"deterministic": True}}
+    _, rows = run(make_context(RPR, lambda text: EXIT if "\nrm " in text else solve, tasks=[task], **keys))
+    names = ("pass_rate", "pool/generation", "pool/advances", "pool/tasks")
+    assert [[row[name] for name in names] for row in rows] == [[1, 0, 1, 2], [0, 1, 1, 2]]
+
+
+def test_a_wrapper_that_raises_leaves_the_pool_and_the_run_goes_on(make_context, make_task, caplog):
+    context = make_context(RPR, tasks=[under(make_task(), "scripted:Raises")])
+    _, rows = run(context)
+    assert [(row["errors"], row["error_retries"], row["pass_rate"]) for row in rows] == [(2, 0, 0), (0, 0, 1)]
+    assert "the wrapper scripted:Raises failed" in read_lines(context.folder / "episodes.jsonl")[0]["verdict"]["reason"]
+
+
+def test_the_guard_sends_the_agent_back_and_a_chain_shares_its_turns(play, make_task):
+    episode, _ = play([EXIT, SOLVE, EXIT], under(make_task(), "claim-guard"))
+    assert (episode.trajectory.turns[0].observation, episode.trajectory.verdict.outcome) == (
+        "The task is not complete yet. Go on.",
+        "pass",
+    )
+    chain = replace(make_task(), wrappers=(Wrapping("chain", options={"then": "task"}),))
+    assert [play([SOLVE, EXIT] * 2, chain, max_turns=turns)[0].trajectory.verdict.outcome for turns in (2, 4)] == [
+        "fail",
+        "pass",
+    ]
+
+
+def test_what_used_the_reference_never_becomes_rsr_data_and_evaluation_is_bare(make_context, make_task, play):
+    task = under(make_task(), "reference-hint")
+    rsr = {"kind": "rsr", "discovery": {"attempts": 1, "scaffolds": "plain"}}
+    context = make_context(rsr, tasks=[task])
+    assert any(row.get("sft_episodes") for row in run(context)[1])
+    assert "Hint" not in (context.folder / "episodes.jsonl").read_text()
+    episode, _ = play([SOLVE, EXIT], task)
+    assert "Hint" in episode.trajectory.instruction
+    with pytest.raises(Unusable, match="reference"):
+        Row("row", episode.atif("model")).log()
+    assert eval_job(task, Eval(), 0).task.wrappers == ()
+
+
+def test_admission_reports_overlap_and_drops_unfit_wrappers(make_task, tmp_path):
+    text = "Write done to out.txt, taking care that nothing else in the folder is touched or moved."
+    held, twin = (make_task({"instruction.md": f"{text} {name}"}, name=name) for name in ("held", "twin"))
+    linked = replace(make_task(name="linked"), wrappers=(Wrapping("chain", options={"then": "held"}),))
+    splits = {"train": [twin, linked, under(make_task(name="bad"), "hnit")], "test": [under(held, "hint")]}
+    recipe, record = Recipe(model={"name": "none"}), tmp_path / "gate.json"
+    admitted, _ = admit(splits, [], recipe, no_progress, record, generated={"held", "bad"})
+    assert [[(task.name, task.wrappers) for task in admitted[split]] for split in splits] == [
+        [("bad", ())],
+        [("held", ())],
+    ]
+    assert [item["name"] for item in json.loads(record.read_text())["unread"]] == ["twin", "linked"]
+
+
+def test_the_rig_stage_reuses_the_rollouts_of_training(make_context, tmp_path):
+    turns = count()
+
+    def reply(text):
+        if "echo done" not in text:
+            return SOLVE
+        return SOLVE if text.count("echo done") == 1 and "unavailable" in text and next(turns) % 2 else EXIT
+
+    trained = replace(make_context(RPR, reply), folder=tmp_path / "rpr-1")
+    trained.folder.mkdir()
+    (trained.folder / "metrics.jsonl").touch()
+    run(trained)
+    context = make_context({"kind": "rig"}, reply, rig={"rollouts": 4, "wrappers": "fails-first"})
+    context = replace(context, pool=trained.pool, earlier=[trained.folder])
+    row = run(context)[1][-1]
+    assert (row["accepted"], row["rollouts_reused"], row["rollouts"]) == (1, 4, 2 + 8)
+    assert [str(wrapping) for wrapping in context.pool.draw(1, 0)[0].wrappers] == ["fails-first 0.5"]
+
+
+def test_an_evolve_stage_is_not_evaluated_again_and_its_children_survive_a_restart(train, easy_recipe, tmp_path):
+    tasks = "tasks={builtin: {train: 2, test: 1, unseen_phrasing: 0, unseen_family: 0}}"
+    train(easy_recipe, tasks, "stages=[{kind: evolve, max_tasks: 1}]")
+    stages = train(easy_recipe, tasks, "stages=[{kind: evolve, max_tasks: 1}, {kind: evolve}]")
+    assert [(stage["evaluated"], stage["eval"]["n"]) for stage in stages] == [(True, 1), (False, 1), (False, 1)]
+    pool = json.loads((tmp_path / "run" / stages[-1]["pool"]).read_text())
+    assert sorted(row[pool["columns"].index("generation")] for row in pool["tasks"]) == [0, 0, 1, 1, 2]

@@ -1,0 +1,1 @@
+"""The stages that change the pool, and leave the actor alone."""

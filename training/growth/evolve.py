@@ -1,0 +1,102 @@
+"""Evolution within a run: as a stage, or beside RPR's steps, ahead of need."""
+
+import logging
+import shutil
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+
+from ...configs.errors import MachineError
+from ...configs.stages import EvolveStage
+from ...envs.evolve.evolver import NEEDS_AUTHOR, Birth, Evolver
+from ...envs.pool.overlap import Overlap
+from ..stage import Context, State
+from ..tracking import Metrics
+
+_log = logging.getLogger(__name__)
+
+
+class Grower:
+    """The lead evolves in the background. All ranks take the children into their pools at the same points."""
+
+    def __init__(self, context: Context) -> None:
+        self._context, self._out = context, context.folder / "evolved"
+        overlap = Overlap(context.held_out, context.recipe.tasks.overlap_words)
+        self._evolver = Evolver(context.recipe, self._out, overlap)
+        self._running: list[Future[None]] = []
+        self._born: list[Birth] = []
+        self._begun: set[str] = set()
+        self._told: set[str] = set()
+
+    def start(self, names: Sequence[str], generations: int = 1, on_birth: Callable[[], None] = lambda: None) -> None:
+        pool, names = self._context.pool, [name for name in names if name not in self._begun]
+        self._begun.update(names)
+        if not names or not self._context.hardware.ranks.lead:
+            return
+        kin, leaves = [pool.task(other) for name in names for other in pool.lineage(name)], list(map(pool.task, names))
+
+        def note(birth: Birth) -> None:
+            self._born.append(birth)
+            on_birth()
+
+        async def evolve() -> None:
+            self._evolver.know(kin)
+            await self._evolver.evolve([(task, generations) for task in leaves], note)
+
+        self._running.append(self._context.rollouts.in_background(evolve()))
+
+    def take(self, wait: bool, must_succeed: bool = False) -> Metrics:
+        """Adds the children so far. Unless it `must_succeed`, an author's failure is only a warning."""
+        context = self._context
+        with context.tracker.timed("evolve"):
+            births = context.hardware.ranks.on_lead(lambda: self._finished(wait, must_succeed))
+        context.pool.add((birth.child.task, birth.child.checks) for birth in births if birth.child)
+        context.pool.barren |= {birth.parent for birth in births if not birth.child and not birth.obstacle}
+        context.keep("births", (birth.record() for birth in births))
+        for birth in births:
+            if birth.obstacle:
+                self._warn(birth.parent, birth.obstacle)
+        children = sum(bool(birth.child) for birth in births)
+        return {"children": children, "childless": len(births) - children}
+
+    def _finished(self, wait: bool, must_succeed: bool) -> list[Birth]:
+        for future in [future for future in self._running if wait or future.done()]:
+            self._running.remove(future)
+            try:
+                future.result()
+            except MachineError as error:
+                if must_succeed:
+                    raise
+                self._warn("a task", str(error))
+        if not self._running:
+            shutil.rmtree(self._out / ".work", ignore_errors=True)
+        births = [self._born.pop(0) for _ in range(len(self._born))]
+        return sorted(births, key=lambda birth: (birth.child.task.generation if birth.child else 0, birth.parent))
+
+    def _warn(self, name: str, reason: str) -> None:
+        if reason not in self._told and len(self._told) < 10:
+            self._told.add(reason)
+            others = " (and any like it)" if reason == NEEDS_AUTHOR else ""
+            _log.warning("%s: %s%s is not evolved: %s", self._context.name, name, others, reason)
+
+
+class Evolve:
+    def __init__(self, config: EvolveStage, context: Context) -> None:
+        self._config, self._context = config, context
+
+    def run(self, state: State) -> State:
+        config, context, pool = self._config, self._context, self._context.pool
+        names = [name for name in pool.leaves() if config.which == "all" or self._is_mastered(name)]
+        names = sorted(names, key=context.seed)[: config.max_tasks]
+        grower = Grower(context)
+        with context.tracker.progress(context.name, len(names) * config.generations) as advance:
+            grower.start(names, config.generations, advance)
+            metrics = grower.take(wait=True, must_succeed=True)
+        context.tracker.log(context.name, "evolve", {"parents": len(names), **metrics, "pool/tasks": len(pool)})
+        _log.info("%s: %d lineages had %d children", context.name, len(names), metrics["children"])
+        return state
+
+    def _is_mastered(self, name: str) -> bool:
+        passes, attempts = self._context.pool.latest(name)
+        return (
+            passes > self._context.recipe.pool.advance_above * attempts and not self._context.pool.task(name).wrappers
+        )
