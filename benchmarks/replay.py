@@ -10,7 +10,7 @@ from pathlib import Path
 
 from .round_trip import scripted
 
-DISTINCT = 100
+DISTINCT, ACTIONS = 100, 4
 # A process starts with its parent's peak, so it reads its own from the kernel.
 COMMAND = """
 import atexit, re, sys
@@ -40,6 +40,6 @@ def measure(lines, count):
 
 
 if __name__ == "__main__":
-    made = [json.dumps(log) + "\n" for log, _, _ in asyncio.run(scripted(DISTINCT))]
+    made = [json.dumps(log) + "\n" for log, _, _ in asyncio.run(scripted(DISTINCT, ACTIONS))]
     for size in map(int, sys.argv[1:] or (1, 1000, 10_000)):
         print(json.dumps(measure(made, size)), flush=True)

@@ -86,7 +86,7 @@ def creation(rng, file, new):
     return rng.choice(commands).format(file=file, new=new)
 
 
-async def attempt(env, seed):
+async def attempt(env, seed, actions):
     """A log, its true files, and those of which the agent saw every line before it changed them."""
     rng = random.Random(seed)
     files, turns, folder, changed = make_files(rng), [], "", set()
@@ -99,7 +99,7 @@ async def attempt(env, seed):
         turns.append(Turn("", (command,), result.text, result.failed))
         return "bytes omitted ...]" not in result.text
 
-    for number in range(10):
+    for number in range(actions):
         name, new, roll = rng.choice(sorted(files)), f"new{number}{rng.choice(['.txt', '.py'])}", rng.random()
         file = quote(rng.choice([f"/app/{name}", "../" * bool(folder) + name, "../" * bool(folder) + name]))
         if roll < 0.15:
@@ -124,14 +124,14 @@ async def attempt(env, seed):
     return to_atif(trajectory, "scripted"), files, whole
 
 
-async def scripted(count):
+async def scripted(count, actions=10):
     files = {"environment/Dockerfile": File(b"FROM debian:bookworm\nWORKDIR /app\n"), "tests/test.sh": File(b"")}
     with tempfile.TemporaryDirectory() as folder:
         task = read_task(write_task(Draft("empty", "Look.", {}, files, 3600), Path(folder)))
         env = TaskEnv(task, Sandbox(max_output_bytes=OUTPUT_BYTES))
         try:
             await env.reset()
-            return [await attempt(env, seed) for seed in range(count)]
+            return [await attempt(env, seed, actions) for seed in range(count)]
         finally:
             await env.close()
 

@@ -59,7 +59,7 @@ def read_log(value: Any) -> Trajectory:
     )
     facts = {key: item for holder in holders if isinstance(holder, dict) for key, item in holder.items()}
     patch = next((text for key in _PATCHES if isinstance(text := facts.get(key), str) and "diff --git" in text), "")
-    ending = [Called(FINAL_DIFF, FINAL_DIFF, {}), Answered(FINAL_DIFF, patch)] if patch else []
+    ending: list[Entry] = [Called(FINAL_DIFF, FINAL_DIFF, {}), Answered(FINAL_DIFF, patch)] if patch else []
     trajectory = assemble(chain(entries, ending), name)
     if name == "atif" and isinstance(value.get("extra"), dict) and "termrise" in value["extra"]:
         ours = validated(Extra, value["extra"]).termrise

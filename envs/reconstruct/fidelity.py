@@ -55,8 +55,8 @@ def likeness(step: Step, result: CommandResult) -> float:
         return 1.0
     parts = pieces(step.output)
     recorded, now = _words("\n".join(parts)), _words(result.output)
-    size = recorded.total() if len(parts) > 1 else max(recorded.total(), now.total())
-    return (recorded & now).total() / size if size else 1.0
+    size = recorded.total() if len(parts) > 1 or step.unfinished else max(recorded.total(), now.total())
+    return (recorded & now).total() / size if size else float(not now or result.exit_code == 0)
 
 
 def _words(text: str) -> Counter[str]:

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+import stat
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from shlex import quote
@@ -18,7 +19,9 @@ from .workspace import Workspace, relative
 MAX_PATHS = 200
 _BY_PRODUCT = re.compile(r"/(?:\.git|__pycache__|node_modules|\.?venv|\.\w*_?cache|[^/]+\.egg-info)(?:/|$)")
 _SCRATCH = (".py", ".sh", ".js", ".patch", ".diff", ".bak", ".orig")
-States = Mapping[str, tuple[str, str]]
+State = tuple[str, str]
+"""The content and the mode at a path."""
+States = Mapping[str, State]
 
 
 async def try_out(site: Site) -> tuple[Fidelity, States]:
@@ -40,13 +43,12 @@ async def task_from_log(site: Site, name: str, replayed: States) -> Draft:
         before = await describe(bench, [*replayed, *others[:MAX_PATHS]])
         await bench.play(solution)
         after = await describe(bench, list(replayed))
+    _refuse_guesses(before, after)
     changed = [path for path in replayed if before[path] != replayed[path] and before[path] != after[path]]
     wanted = [path for path in changed if not _is_scratch(path, before[path][0], workspace.request)] or changed
     if not any(after[path] == replayed[path] for path in wanted):
         raise Dropped("its commands leave nothing to check")
-    checks = [
-        check for path in wanted for check in _checks(path, workspace.root, before[path], after[path], replayed[path])
-    ]
+    checks = [check for path in wanted for check in _checks(path, workspace, before[path], after[path], replayed[path])]
     unharmed = holds(("content", path, before[path][0]) for path in others[:MAX_PATHS])
     draft = site.draft(name, workspace.request)
     files = graded([*checks, Check("nothing else is harmed", unharmed, secondary=True)], solution)
@@ -72,17 +74,28 @@ def _is_scratch(path: str, before: str, request: str) -> bool:
     return before == "absent" and path.endswith(_SCRATCH) and posixpath.basename(path) not in request
 
 
-def _checks(
-    path: str, root: str, before: tuple[str, str], after: tuple[str, str], again: tuple[str, str]
-) -> Iterator[Check]:
-    name, (content, mode) = relative(path, root), after
+def _refuse_guesses(before: States, after: States) -> None:
+    """`mv a.txt b` may have put the file in a folder that the log does not show."""
+    suffixed = {content for path, (content, _) in before.items() if "." in posixpath.basename(path)} - {
+        "absent",
+        "folder",
+    }
+    for path, (content, _) in after.items():
+        if before[path][0] == "absent" and "." not in posixpath.basename(path) and content in suffixed:
+            raise Dropped("it does not show whether a target was a folder", path)
+
+
+def _checks(path: str, workspace: Workspace, before: State, after: State, again: State) -> Iterator[Check]:
+    name, (content, mode) = relative(path, workspace.root), after
     if after != again:
         yield Check(f"{name} is there", f"[ -s {quote(path)} ]", secondary=True)
         return
-    if content != before[0]:
-        yield Check(
-            f"{name} is {'gone' if content == 'absent' else 'as the log left it'}", holds([("content", path, content)])
-        )
+    fate = "gone" if content == "absent" else "as the log left it"
+    yield Check(f"{name} is {fate}", holds([("content", path, content)]), secondary=content == before[0])
     usual = before[1] if before[0] != "absent" else "644" if content.startswith("file") else "755"
-    if mode != usual and content != "absent" and not content.startswith("link"):
+    if mode == usual or "absent" in (content, mode, usual) or content.startswith("link"):
+        return
+    if int(mode, 8) & ~int(usual, 8) & stat.S_IXUSR and mode not in workspace.request:
+        yield Check(f"{name} is executable", f"[ -x {quote(path)} ]")
+    else:
         yield Check(f"{name} has mode {mode}", holds([("mode", path, mode)]))

@@ -23,6 +23,7 @@ from .workspace import Found, Workspace
 
 COMMAND_S, TASK_S = 60.0, 600.0
 REFERENCE = "/reference"
+_BIN = "/opt/aliases"
 _OUTPUT_BYTES = 1 << 20
 _COMMIT = """export GIT_AUTHOR_DATE=2025-01-01T12:00:00Z GIT_COMMITTER_DATE=2025-01-01T12:00:00Z
 git init -q -b main --template= && git config user.name user && git config user.email user@example.com &&
@@ -69,6 +70,9 @@ class Site:
         files = {_place(file): _content(file) for file in workspace.files if not _is_folder(file)}
         files |= {f"environment/repository/{path}": file for path, file in self.repository.items()}
         files |= {f"environment/reference/{f.path}": File(f.text.encode(), 0o444) for f in self.reference}
+        # Logs often run `python`, which Debian has only as `python3`.
+        aliased = "python" in workspace.needs.programs and not self.install
+        files |= {"environment/bin/python": File(b'#!/bin/sh\nexec python3 "$@"\n', 0o755)} if aliased else {}
         folders = tuple(_place(file) for file in workspace.files if _is_folder(file))
         sources = {path.split("/")[1] for path in (*files, *folders)}
         # Stored under another name than .git, so that a folder of tasks can itself be kept in git.
@@ -77,9 +81,11 @@ class Site:
             "files": workspace.root,
             "repository": workspace.absolute(".git"),
             "reference": REFERENCE,
+            "bin": _BIN,
         }
         copies = [(source, place) for source, place in places.items() if source in sources]
         built = dockerfile(workspace.root, workspace.needs if self.install else Needs(), copies)
+        built += f"ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:{_BIN}\n" * aliased
         return Draft(
             name, instruction, {}, files | {"environment/Dockerfile": File(built.encode())}, TASK_S, (), folders
         )

@@ -57,6 +57,8 @@ class Step:
     exit_code: int | None
     acts: bool
     """False if it only looks."""
+    unfinished: bool = False
+    """Whether the output is only what it had printed so far."""
 
 
 @dataclass(frozen=True)

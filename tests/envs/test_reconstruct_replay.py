@@ -93,6 +93,10 @@ CASES = {
         ],
         {"in.txt": "2\n"},
     ),
+    "a name handed to a library": (
+        ["python3 -c \"from own import make; make('a.yaml')\"", ("cat a.yaml", "1\n"), ("cat b.yaml", "2\n")],
+        {"b.yaml": "2\n"},
+    ),
     "a listing settles it": (
         [("ls", "in.json\n"), "make", ("cat in.json", "1\n"), ("cat b.py", "2\n")],
         {"in.json": "1\n"},

@@ -55,7 +55,7 @@ def test_with_no_author_only_a_faithful_success_becomes_a_task(run, tmp_path, ma
     odd = "it's $(touch boom) & \\1"
     edit = ("Edit", {"file_path": "a $x.txt", "old_string": "one*", "new_string": odd}, "Updated.")
     steps = [("cat 'a $x.txt'", "one*\ntwo\n"), ("ls", "a $x.txt\nkeep.md\nrun.sh\n"), edit, ("chmod +x run.sh", "")]
-    steps += [("git diff --name-only", "a $x.txt\nrun.sh\n"), ("echo : > try.py", "")]
+    steps += [("git diff --name-only", "a $x.txt\nrun.sh\n"), ("echo 'print(6 * 7)' > try.py; python try.py", "42\n")]
     logs = {
         "good": chat("Reword it.", *steps),
         "lesser": chat("Reword  it.", steps[0], edit),
@@ -63,6 +63,7 @@ def test_with_no_author_only_a_faithful_success_becomes_a_task(run, tmp_path, ma
         "unfaithful": chat("Count.", ("wc -l data.csv | tee n", "900 data.csv\n")),
         "looks": chat("Look.", steps[0]),
         "undone": chat("Try.", ("touch a && rm a", "")),
+        "vague": chat("Put it in old.", ("mv a.txt old", "")),
         "exam": chat("Write done to out.txt.", ("echo done > out.txt", "")),
         "canary": chat("# canary GUID 1\nDo it.", ("echo done > out.txt", "")),
     }
@@ -74,14 +75,15 @@ def test_with_no_author_only_a_faithful_success_becomes_a_task(run, tmp_path, ma
         "unfaithful": "it does not replay faithfully",
         "looks": "it changes nothing",
         "undone": "its commands leave nothing to check",
+        "vague": "it does not show whether a target was a folder",
         "exam": "it overlaps an evaluation task",
         "canary": "it overlaps an evaluation task",
     }
     assert (outcomes["good"]["fidelity"], outcomes["unfaithful"]["fidelity"]) == (1, 0)
     (task,), broken = read_tasks([tmp_path / "out"])
     assert (task.instruction, task.tags, task.lineage, broken) == ("Reword it.", ("unreviewed",), "good", [])
-    another_way = f"cat > 'a $x.txt' <<'E'\n{odd}\ntwo\nE\nchmod 755 run.sh"
-    scripts = another_way, f"{another_way}; rm keep.md", another_way.replace("755", "644")
+    another_way = f"cat > 'a $x.txt' <<'E'\n{odd}\ntwo\nE\nchmod 744 run.sh"
+    scripts = another_way, f"{another_way}; rm keep.md", another_way.replace("744", "644")
     assert [passes(task, script) for script in scripts] == [True, False, False]
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import AliasChoices, BaseModel, Field
 
@@ -11,6 +11,9 @@ from ..entries import Answered, Called, Entry, Said, as_arguments
 from ..spelled import with_spelled_calls
 
 _REMINDER = re.compile(r"<system-reminder>.*?(?:</system-reminder>|\Z)", re.DOTALL)
+_Role = Literal[
+    "", "system", "developer", "user", "human", "assistant", "gpt", "ai", "tool", "function", "observation", "exit"
+]
 
 
 class _Function(BaseModel):
@@ -48,7 +51,7 @@ class _Block(BaseModel):
 class Message(BaseModel):
     """With a `type` and no role, an item of the Responses API."""
 
-    role: str = Field("", validation_alias=AliasChoices("role", "from"))
+    role: _Role = Field("", validation_alias=AliasChoices("role", "from"))
     content: str | list[_Block | str] | None = Field(None, validation_alias=AliasChoices("content", "value", "text"))
     tool_calls: list[_ToolCall] | None = None
     function_call: _Function | None = None

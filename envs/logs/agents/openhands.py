@@ -18,11 +18,11 @@ class _Metadata(BaseModel):
 
 
 class _Result(BaseModel):
-    text: Words = Field("", validation_alias=AliasChoices("output", "content"))
+    text: Words = Field(default="", validation_alias=AliasChoices("output", "content"))
     exit_code: int | None = None
     metadata: _Metadata | None = None
     formatted_output_and_error: str | None = None
-    failed: Any = Field(None, validation_alias=AliasChoices("is_error", "error"))
+    failed: Any = Field(default=None, validation_alias=AliasChoices("is_error", "error"))
 
 
 class _Event(BaseModel):

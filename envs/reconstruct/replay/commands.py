@@ -37,7 +37,7 @@ class Command:
 
     def options(self, valued: str = "") -> tuple[dict[str, str], list[str]]:
         """Its options and its operands. `valued` lists the options that take a value, with spaces between."""
-        options, operands, words, takes = {}, [], iter(self.words[1:]), valued.split()
+        options, operands, words, takes = {}, list[str](), iter(self.words[1:]), valued.split()
         for word in words:
             if word == "--":
                 operands += words

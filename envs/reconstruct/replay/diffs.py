@@ -32,7 +32,7 @@ def _hunks(rows: list[str], exact: bool, usual_context: bool) -> tuple[Text, tup
     hunks, uncut, total, newline = [], True, None, None
     for at, header in ((at, found) for at, row in enumerate(rows) if (found := _HUNK.match(row))):
         old_count, new_count = int(header[2] or 1), int(header[4] or 1)
-        old, new, context, marks = [], [], 0, "\\"
+        old, new, context, marks = list[str](), list[str](), 0, "\\"
         for row in rows[at + 1 : at + 3 + old_count + new_count]:
             if row.startswith("\\"):
                 newline = False if marks[-1] != "+" else newline

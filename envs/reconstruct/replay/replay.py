@@ -98,7 +98,7 @@ class _Play:
         if folder != self._standing:
             self.steps.append(Step(number, f"cd {quote(folder)}", None, None, True))
         self._standing = self.shell.folder
-        self.steps.append(Step(number, command, None if call.unfinished else call.output, call.exit_code, acts))
+        self.steps.append(Step(number, command, call.output, call.exit_code, acts, call.unfinished))
         return events
 
     def _tool(self, call: Call, number: int) -> list[Event]:

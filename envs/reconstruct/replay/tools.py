@@ -148,7 +148,7 @@ def _edits(call: Call, action: str) -> Iterator[Edit]:
             if old
             else Overwrite(new or "")
         )
-    elif action == "append_file" and content is not None:
+    elif content is not None and (action == "append_file" or (action == "insert" and after is None)):
         yield Append(content.removesuffix("\n") + "\n")
     elif (added := content if new is None else new) is None:
         yield Change()

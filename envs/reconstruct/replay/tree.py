@@ -4,11 +4,12 @@ import posixpath
 from collections.abc import Iterator
 
 from ...logs.content import Unusable
+from ...sandbox.paths import within
 from ..workspace import Withheld
 from . import events as e
 from .edits import Change, Edit, Pause
 from .history import History
-from .risks import Risk, covers, self_contained
+from .risks import Risk, self_contained
 
 MAX_PATHS = 20_000
 
@@ -185,7 +186,7 @@ class Tree:
 
     def _before_moves(self, path: str) -> str:
         for target, source in reversed(self._moves):
-            if covers(target, path):
+            if within(path, target):
                 path = source + path[len(target) :]
         return path
 

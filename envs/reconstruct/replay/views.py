@@ -219,7 +219,7 @@ def _names_files(grep: Command, files: list[str]) -> bool:
 def read_hits(output: Output, locate: Locate, numbered: bool, files: Sequence[str] = ()) -> Iterator[Event]:
     """Lines that start with their file's name. A line of context is told by the name in a hit."""
     rows = output.lines()
-    hit = re.compile(r"([^\s:][^:]*):(\d{1,9}):(.*)" if numbered else r"([^\s:]+):()(.*)", re.DOTALL)
+    hit = re.compile(r"([^\s:][^:]{0,999}):(\d{1,9}):(.*)" if numbered else r"([^\s:]{1,999}):()(.*)", re.DOTALL)
     starts = tuple(file.partition(ANY)[0].removeprefix("./").rstrip(".") for file in files) or ("",)
     hits = [found for row in rows if (found := hit.fullmatch(row)) and found[1].removeprefix("./").startswith(starts)]
     # A line of context that holds a colon looks like a hit in a file with a long name.
