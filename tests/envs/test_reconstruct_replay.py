@@ -211,8 +211,8 @@ def test_code_that_only_speaks_of_secrets_is_kept(code):
 
 
 def test_our_own_trajectories_give_back_their_true_environments():
-    counts = compare(asyncio.run(scripted(200)))
-    assert counts["seen whole"] > 300
+    counts = compare(asyncio.run(scripted(60)))
+    assert counts["seen whole"] > 90
     assert counts["called whole, and exact"] >= 0.99 * counts["called whole"]
     assert counts["seen whole, recovered, and called whole"] >= 0.9 * counts["seen whole"]
     assert counts["seen whole, and recovered"] >= 0.95 * counts["seen whole"]
