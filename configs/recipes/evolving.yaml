@@ -3,10 +3,10 @@ extends: quickstart
 model:
   name: runs/quickstart/stages/rpr-2/actor
 tasks:
-  builtin: {train: 84, test: 56, unseen_phrasing: 0, unseen_family: 0}
+  builtin: {train: 56, test: 28, unseen_phrasing: 0, unseen_family: 0}
 pool:
   scheduler: lineage
-  active: 10
+  active: 8
   evolve_ahead: true
 evolve:
   effort: low
@@ -15,7 +15,7 @@ rollout:
 stages:
   - kind: rpr
     advantage: grpo
-    steps: 10
-    tasks_per_step: 10
+    steps: 8
+    tasks_per_step: 8
     rollouts_per_task: 8
     actor_lr: 5.0e-6

@@ -51,9 +51,10 @@ class Evolution:
         self.evolver = Evolver(recipe, self.out, Overlap(held_out, recipe.tasks.overlap_words))
 
     def run(self, tasks: Sequence[Task], generations: int, progress: Progress) -> list[Line]:
-        """Each lineage's newest given task gets `generations` descendants."""
+        """Each task that is not another's parent gets `generations` descendants."""
         given = [task for task in tasks if not task.path.is_relative_to(self.out)] or list(tasks)
-        roots = list({task.lineage: task for task in sorted(given, key=lambda t: (t.generation, t.name))}.values())
+        parents = {(task.parent, task.generation - 1) for task in given}
+        roots = [task for task in given if (task.name, task.generation) not in parents]
         if not any(map(self.evolver.can_evolve, roots)):
             raise UserError(f"{roots[0].path}: {NEEDS_AUTHOR}")
         if holder := next((task for task in tasks if self.out.is_relative_to(task.path)), None):

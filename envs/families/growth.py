@@ -19,6 +19,7 @@ _UNSEEN = {step for steps in HELD_OUT.values() for step in steps}
 _UNSEEN_SKILLS = {step.skill for step in _UNSEEN if step.scenario == "named"}
 _KINDS = {"listed": ("text",), "searched": ("text", "script"), "failing": ("new file",)}
 _LEAVES_NO_TEXT = {"folder", "delete", "compress", "link", "count"}  # a count may be written in two ways
+_LEAVES_ONE_LINE = {"write", "extract", "total", "lookup", "match"}
 _LEAVES_A_SCRIPT = {"executable", "repair"}
 _SPARES_ITS_INPUT = {"copy", "sort", "match", "count", "head"}
 _NEEDS_LINES = {"sort", "match", "count", "head", "compress"}
@@ -87,6 +88,11 @@ def _follows(step: Step, earlier: Steps) -> bool:
     if before in _LEAVES_A_SCRIPT:
         return step.skill == "copy"
     if step.skill in _NEEDS_LINES and "create" in skills and "append" not in skills:
+        return False
+    made = [other.skill for other in earlier if other.skill in (*_LEAVES_ONE_LINE, "append")]
+    if step.skill in ("sort", "match") and made and made[-1] != "append":  # they would change nothing
+        return False
+    if step.skill == "match" and skills & {"total", "lookup"}:  # the word to search for could give the answer away
         return False
     # A script's lines hold signs that a search would need quoted, and that locales sort differently.
     return needs == "text" and not (skills & _LEAVES_A_SCRIPT and step.skill in ("sort", "match"))

@@ -43,7 +43,7 @@ def _previous(world: World, kind: Kind, previous: Subject | None) -> Situation:
 
 
 def _same(world: World, kind: Kind, previous: Subject | None) -> Situation:
-    return Situation(world.subjects[-1], "the original")
+    return Situation(world.subjects[-1], "the file that this was made from")
 
 
 def _inside(world: World, kind: Kind, previous: Subject | None) -> Situation:

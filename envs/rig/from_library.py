@@ -8,6 +8,7 @@ from ...configs.growth import Rig as RigConfig
 from ..tasks.task import Wrapping
 from ..terminal.syntax import programs
 from ..wrappers.easier import reference_statements, work_in
+from ..wrappers.kinds import Setup
 from ..wrappers.stack import LIBRARY, kind_of
 from .diagnosis import diagnose
 from .trial import Decision, Stack, Trial
@@ -65,7 +66,7 @@ class FromLibrary:
         else:
             return None
         wrappers = (*self._kept, Wrapping(self._name, self._level / kind_of(self._name).levels, self._options))
-        return tuple(sorted(wrappers, key=lambda wrapping: not hasattr(kind_of(wrapping.name), "commands")))
+        return tuple(sorted(wrappers, key=lambda wrapping: not issubclass(kind_of(wrapping.name), Setup)))
 
     async def decide(self, trial: Trial) -> Decision:
         config, full = self._config, self._level == kind_of(self._name).levels

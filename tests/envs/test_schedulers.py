@@ -129,7 +129,6 @@ def test_the_cursors_follow_a_rising_skill(member):
             pool.record(task, "pass" if success else "fail")
         lags.append(skill - fmean(task.generation for task in batch))
         rates.append(fmean(passed))
-    print([(round(2 + s / 25, 1), round(2 + s / 25 - lags[s], 1), round(rates[s], 2)) for s in (0, 50, 100, 150, 199)])
     assert max(map(abs, lags[50:])) < 1
     assert 0.3 < min(rates[50:]) < max(rates[50:]) < 0.9
 
