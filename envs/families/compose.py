@@ -23,7 +23,7 @@ def compose(family: str, steps: Sequence[Step], seed: int, unseen_phrasing: bool
     def phrase(phrasings: Sequence[str]) -> str:
         return phrasings[-1] if unseen_phrasing else world.rng.choice(phrasings[:-1])
 
-    sentences, commands, hints = [], [], []
+    sentences, commands, hints = list[str](), list[str](), list[str | None]()
     previous, must_read = None, False
     for step in steps:
         scenario, skill = SCENARIOS[step.scenario], SKILLS[step.skill]

@@ -88,9 +88,10 @@ class Lineages:
         if rate > config.advance_above:
             cursor.mastered, cursor.blocks = (entry.generation, entry.name), 0
             self.behind.append((cursor.family, entry.name))
-            if cursor.task is None and not self.active.pop(entry.lineage, None):
+            if cursor.task is None and self.active.pop(entry.lineage, None) is None:
                 self._waiting.remove(entry.lineage)
-        elif (not rate or cursor.blocks >= config.patience) and self.active.pop(entry.lineage, None):
+        elif (not rate or cursor.blocks >= config.patience) and entry.lineage in self.active:
+            del self.active[entry.lineage]
             cursor.blocks = 0
             self._waiting.append(entry.lineage)  # or else the hopeless would come to fill the active set
 

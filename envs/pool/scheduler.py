@@ -26,7 +26,8 @@ class Entry(NamedTuple):
 
 
 class Scheduler(Protocol):
-    families: Mapping[str, object]
+    @property
+    def families(self) -> Mapping[str, object]: ...
 
     def add(self, entries: Sequence[Entry]) -> None: ...
 

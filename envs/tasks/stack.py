@@ -35,7 +35,7 @@ class _Stack(Section):
 
 
 def with_stack(task: Task) -> Task:
-    if not (path := next((path for ending in _ENDINGS if (path := _beside(task.path, ending)).exists()), None)):
+    if not (path := next(filter(Path.exists, (_beside(task.path, ending) for ending in _ENDINGS)), None)):
         return task
     try:
         given = parse_yaml(read_text(path), str(path)) or {}

@@ -1,7 +1,7 @@
 """Builds the Env of a task, inside its stack of wrappers."""
 
 from collections.abc import Mapping
-from functools import cache, partial
+from functools import partial
 from typing import Any, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, ValidationError, create_model
@@ -40,6 +40,7 @@ LIBRARY: dict[str, type[Wrapper]] = {
     "head-start": easier.HeadStart,
 }
 _ALL = {**LIBRARY, "setup": easier.Given, "code": Code, "chain": Chain}
+_options: dict[type[Wrapper], type[BaseModel]] = {}
 
 
 def kind_of(name: str, key: str = "name") -> type[Wrapper]:
@@ -112,9 +113,11 @@ def _checked(kind: type[Wrapper], options: Mapping[str, Any]) -> dict[str, Any]:
         raise UserError(explain(first, ("options", *first["loc"]), model.model_fields or ["no option"])) from error
 
 
-@cache
 def options_of(kind: type[Wrapper]) -> type[BaseModel]:
+    if kind in _options:
+        return _options[kind]
     hints = get_type_hints(kind, include_extras=True)
     names = [name for name in hints if name not in Wrapper.__annotations__ and not name.startswith("_")]
     fields: dict[str, Any] = {name: (hints[name], getattr(kind, name, ...)) for name in names}
-    return create_model(kind.__name__, __config__=ConfigDict(extra="forbid", coerce_numbers_to_str=True), **fields)
+    config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+    return _options.setdefault(kind, create_model(kind.__name__, __config__=config, **fields))
