@@ -17,5 +17,5 @@ def resolve(name: str, ours: Mapping[str, T], key: str) -> T:
         raise UserError(f'{key}: unknown name "{name}"; {suggest(name, ours)} (or give your own as module:Name)')
     try:
         return getattr(importlib.import_module(module), attribute)
-    except Exception as error:  # importing runs the user's code, which may raise anything
+    except (Exception, SystemExit) as error:  # importing runs the user's code, which may raise anything
         raise UserError(f'{key}: cannot load "{name}": {error}. Is the module on PYTHONPATH?') from error

@@ -175,6 +175,12 @@ class Spins(Rules):
             pass
 
 
+class Stalls(Rules):
+    def __init__(self):
+        while True:
+            pass
+
+
 class Mumbles(Rules):
     def filter_action(self, command):
         return 3

@@ -40,13 +40,18 @@ class Author:
     def __str__(self) -> str:
         return f"the author's requests: {describe_counts(self.counts)}"
 
+    async def reach(self) -> None:
+        """Raises if no server is there, or if it must be told which model to use."""
+        self._model = await self._client.model()
+
     async def ask(self, question: str, shape: type[M], seed: int, check: Callable[[M], object] = lambda _: None) -> M:
         """A reply of that shape, which `check` may refuse with a ValueError. What is wrong goes back to the author.
 
         Raises RequestFailed if only this question is lost, and MachineError if no other can be expected to do better.
         """
         config, schema = self.config, shape.model_json_schema()
-        self._model = self._model or await self._client.model()
+        if not self._model:
+            await self.reach()
         text = prompt("author/ask", question=question.encode(errors="replace").decode(), schema=json.dumps(schema))
         key = digest(str(config.url), self._model, config.temperature, text, seed)
         kept = self._cache / key[:2] / f"{key}.json"

@@ -17,8 +17,13 @@ from ...configs.errors import MachineError, UserError, suggest
 
 T = TypeVar("T")
 _MAX_WAIT_S = 60.0
+_SLOW = "no whole reply in time"
 _TOO_LONG = re.compile(r"context[ _](length|window|size)|maximum context|prompt is too long|max_model_len", re.I)
 _certificates = cache(httpx.create_ssl_context)
+
+
+class Unreachable(MachineError):
+    pass
 
 
 class RequestFailed(MachineError):
@@ -88,8 +93,8 @@ class Client:
         client = Client(endpoint.model_copy(update={"retries": min(endpoint.retries, 2)}))
         try:
             names = await client._call("models", None, lambda listing: [str(model["id"]) for model in listing["data"]])
-        except MachineError:
-            if not endpoint.model:
+        except MachineError as error:
+            if not endpoint.model or isinstance(error, Unreachable):
                 raise
             return endpoint.model  # not every server lists its models
         if endpoint.model or len(names) == 1:
@@ -106,7 +111,8 @@ class Client:
                 self.counts["retried"] += bool(attempt)
                 wait_s, status, said = 0.5 * 2**attempt, 0, ""
                 try:
-                    response = await (client.post(url, content=json.dumps(body)) if body else client.get(url))
+                    async with asyncio.timeout(endpoint.timeout_s):  # httpx's own is for each read
+                        response = await (client.post(url, content=json.dumps(body)) if body else client.get(url))
                     if response.is_success:
                         result = read(json.loads(_without(key, response.text)))
                         self.counts["answered"] += 1
@@ -118,6 +124,8 @@ class Client:
                         break
                     if re.fullmatch(r"\d+(\.\d+)?", asked := response.headers.get("retry-after", "")):
                         wait_s = float(asked)
+                except (TimeoutError, httpx.ReadTimeout):
+                    problem = _SLOW
                 except httpx.HTTPError as error:
                     problem = type(error).__name__
                 except (ValueError, LookupError, TypeError, RecursionError):
@@ -128,14 +136,16 @@ class Client:
         load, length = ("rollout", "rollout.max_reply_tokens") if own == "endpoint" else (own, f"{own}.max_tokens")
         fix = f"check {own}.url, {own}.model and ${endpoint.api_key_env}"
         fix = f"lower {load}.concurrency or raise {own}.retries" if status == 429 else fix
-        fix = f"raise {own}.timeout_s or lower {load}.concurrency" if problem == "ReadTimeout" else fix
+        fix = f"raise {own}.timeout_s or lower {load}.concurrency" if problem == _SLOW else fix
         too_long = status in (400, 413) and _TOO_LONG.search(said)
         fix = f"lower {length}, or serve a longer context" if too_long else fix
         message = f"{endpoint.url} failed with {problem}; {fix}" + (f". It said: {said[:300]}" if said else "")
         if too_long:
             raise ContextFull(message)
         self.counts["failed"] += 1
-        hopeless = status in (401, 402, 403, 404) or problem == "ConnectError"
+        if problem == "ConnectError":
+            raise Unreachable(message)
+        hopeless = status in (401, 402, 403, 404)
         hopeless |= not self.counts["answered"] and self.counts["failed"] > 8
         raise (MachineError if hopeless else Refused if status in (400, 422) else RequestFailed)(message)
 

@@ -75,17 +75,19 @@ class Lineages:
             names[place] = name if weight(family) else names[place]
         return names
 
-    def record(self, entry: Entry, passed: bool) -> None:
+    def record(self, entry: Entry, passed: bool, eased: bool) -> bool:
         """Decides on disjoint blocks: a sliding window would test again and again, until luck moved the cursor."""
         config, cursor = self._config, self.cursors[entry.lineage]
-        if cursor.task != (entry.generation, entry.name):
-            return
+        if not self.is_due(entry):
+            return False
         cursor.passes, cursor.attempts = cursor.passes + passed, cursor.attempts + 1
         if cursor.attempts < config.block:
-            return
+            return False
         rate, cursor.passes, cursor.attempts = cursor.passes / cursor.attempts, 0, 0
         cursor.blocks += 1
         if rate > config.advance_above:
+            if eased:
+                return True
             cursor.mastered, cursor.blocks = (entry.generation, entry.name), 0
             self.behind.append((cursor.family, entry.name))
             if cursor.task is None and self.active.pop(entry.lineage, None) is None:
@@ -94,6 +96,10 @@ class Lineages:
             del self.active[entry.lineage]
             cursor.blocks = 0
             self._waiting.append(entry.lineage)  # or else the hopeless would come to fill the active set
+        return False
+
+    def is_due(self, entry: Entry) -> bool:
+        return self.cursors[entry.lineage].task == (entry.generation, entry.name)
 
     def state(self) -> dict[str, Any]:
         moved = {name: (*c.mastered, c.passes, c.attempts, c.blocks) for name, c in self.cursors.items()}

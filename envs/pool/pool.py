@@ -17,6 +17,7 @@ from ..storage import read_record, stamped, write_text
 from ..tasks.read import read_task
 from ..tasks.task import Task
 from ..trajectory import Outcome
+from ..wrappers.stack import is_eased
 from .lineage import Lineages
 from .scheduler import Entry, Scheduler, Weights, spread
 from .uniform import Uniform
@@ -99,9 +100,13 @@ class Pool:
             return
         self._recent[entry.family] = [*self._recent[entry.family], passed][-_RECENT:]
         self._latest[task.name] = (self._latest.get(task.name, "") + str(int(passed)))[-self._config.block :]
-        self._schedulers[entry.source].record(entry, passed)
-        if passed and not task.wrappers and self._config.evolve_ahead:
+        if self._schedulers[entry.source].record(entry, passed, eased := is_eased(task)):
+            self.unwrap(task.name)
+        if passed and not eased and self._config.evolve_ahead:
             self._promising[task.name] = None
+
+    def is_due(self, name: str) -> bool:
+        return self._schedulers[self.entries[name].source].is_due(self.entries[name])
 
     def recent(self, family: str) -> tuple[int, int]:
         """(passes, attempts) among the family's latest unhelped attempts."""
@@ -144,10 +149,11 @@ class Pool:
         """Each lineage's newest task, if it may still have a child."""
         return [entries[-1].name for entries in self._lineages.values() if entries[-1].name not in self.barren]
 
-    def take_promising(self) -> list[str]:
-        """The leaves that were passed since the last call."""
-        names, self._promising = self._promising, {}
-        return [name for name in names if self.lineage(name)[-1] == name and name not in self.barren]
+    def promising(self) -> list[str]:
+        """The leaves that have been passed."""
+        names = [name for name in self._promising if self.lineage(name)[-1] == name and name not in self.barren]
+        self._promising = dict.fromkeys(names)
+        return names
 
     def metrics(self, drawn: Iterable[str]) -> dict[str, float | None]:
         names = list(drawn)

@@ -33,7 +33,11 @@ class Scheduler(Protocol):
 
     def draw(self, count: int, rng: RandomState, weights: Weights) -> list[str]: ...
 
-    def record(self, entry: Entry, passed: bool) -> None: ...
+    def record(self, entry: Entry, passed: bool, eased: bool) -> bool:
+        """Whether an `eased` task is mastered so, and must now be tried without that help."""
+
+    def is_due(self, entry: Entry) -> bool:
+        """False if it is drawn only for review, or later."""
 
     def state(self) -> dict[str, Any]: ...
 

@@ -37,8 +37,11 @@ class Uniform:
             drawn += [self._names[index] for index in taken]
         return drawn
 
-    def record(self, entry: Entry, passed: bool) -> None:
-        """Outcomes change nothing here."""
+    def record(self, entry: Entry, passed: bool, eased: bool) -> bool:
+        return False
+
+    def is_due(self, entry: Entry) -> bool:
+        return True
 
     def state(self) -> dict[str, Any]:
         drawn = np.flatnonzero(self._draws)

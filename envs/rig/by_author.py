@@ -3,8 +3,7 @@
 from pydantic import BaseModel, Field
 
 from ...configs.growth import Rig as RigConfig
-from ..author.author import Author
-from ..author.client import RequestFailed
+from ..author.author import Author, BadReply
 from ..prompts import prompt
 from ..seeds import derive_seed
 from ..tasks.task import Wrapping
@@ -61,7 +60,7 @@ class ByAuthor:
         question = prompt("rig/decide", **self._about(), candidate=self._candidate, trial=trial)
         try:
             ruling = await self._author.ask(question, Ruling, self._seed)
-        except RequestFailed:
+        except BadReply:
             return "reject"  # undecided
         self._tried.append((self._candidate, trial, ruling.reason))
         return ruling.decision

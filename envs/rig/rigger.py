@@ -1,6 +1,7 @@
 """Observe, diagnose, write, validate; then accept, refine or reject. The policy is a black box."""
 
 import asyncio
+from collections import deque
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -20,6 +21,7 @@ from .trial import Trial, Writer
 Wanted = list[tuple[Task, int]]
 RollOut = Callable[[Wanted], Sequence[Trajectory]]
 """One attempt for each task and seed."""
+_AT_ONCE = 64  # tasks, of which an interruption loses the unfinished
 _Search = AsyncGenerator[Wanted, Sequence[Trajectory]]
 
 
@@ -60,27 +62,36 @@ class Rigger:
         seen: Mapping[str, Sequence[Trajectory]] | None = None,
         on_lead: Callable[[Callable[[], Wanted]], Wanted] = lambda work: work(),
     ) -> None:
-        """All tasks go in step, so that rollouts come in large batches. `seen` has earlier ones of the bare tasks.
+        """Tasks go in step, so that rollouts come in large batches. `seen` has earlier ones of the bare tasks.
 
         Every rank calls this and rolls out. The lead alone searches, and calls `on_done`.
         """
         cases = [Case(Trial(task.bare, (seen or {}).get(task.name, ()))) for task in tasks]
-        searches = [(case, self._search(case), 0) for case in cases]
+        waiting, searches = deque(cases), list[tuple[Case, _Search, int]]()
         self._slots = asyncio.Semaphore(sandboxes_at_once())
         attempts: Sequence[Trajectory] = ()
 
         async def resume(case: Case, search: _Search, own: list[Trajectory]) -> Wanted:
             try:
                 return await (search.asend(own) if own else anext(search))
+            except RequestFailed as error:
+                case.decision, case.reason = "error", str(error)
             except StopAsyncIteration:
-                on_done(case)
-                return []
+                pass
+            on_done(case)
+            return []
 
         async def resume_all() -> Wanted:
-            given = iter(attempts)
-            wishes = await asyncio.gather(*(resume(c, s, [next(given) for _ in range(n)]) for c, s, n in searches))
-            searches[:] = [(c, s, len(wish)) for (c, s, _), wish in zip(searches, wishes, strict=True) if wish]
-            return [each for wish in wishes for each in wish]
+            if self.author and not attempts:
+                await self.author.reach()
+            given, wanted = iter(attempts), Wanted()
+            while not wanted and (searches or waiting):
+                while waiting and len(searches) < _AT_ONCE:
+                    searches.append((case := waiting.popleft(), self._search(case), 0))
+                wishes = await asyncio.gather(*(resume(c, s, [next(given) for _ in range(n)]) for c, s, n in searches))
+                searches[:] = [(c, s, len(wish)) for (c, s, _), wish in zip(searches, wishes, strict=True) if wish]
+                wanted = [each for wish in wishes for each in wish]
+            return wanted
 
         with asyncio.Runner() as runner:
             while wanted := on_lead(lambda: runner.run(resume_all())):
@@ -100,11 +111,7 @@ class Rigger:
         writer = self._writer(case)
         case.reason = f"no stack of {config.rounds} was in the band"
         for _ in range(config.rounds):
-            try:
-                stack = await writer.write()
-            except RequestFailed as error:
-                case.decision, case.reason = "error", str(error)
-                return
+            stack = await writer.write()
             case.diagnosis = writer.diagnosis
             if not stack:
                 case.reason = "no wrapper that suits it brought it into the band"
@@ -112,6 +119,8 @@ class Rigger:
             trial = await self._untried(replace(task, wrappers=stack))
             while count := self._more(trial):
                 trial = Trial(trial.task, [*trial.attempts, *(yield self._wish(case, trial.task, count))])
+            if outages := [a for a in trial.attempts if a.verdict.outcome == "error" and a.stop != "wrapper"]:
+                raise RequestFailed(outages[0].verdict.reason)  # which says nothing about the stack
             case.trials.append(trial := await self._judged(trial))
             decision = await writer.decide(trial)
             if decision == "accept" and trial.in_band and not trial.flaw:

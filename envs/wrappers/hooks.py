@@ -47,7 +47,7 @@ class LocalHooks:
     """Those of the library, or of a user's own class. Each call has a thread, which can be given up."""
 
     def __init__(self, name: str, wrapper: Wrapper, inner: Env) -> None:
-        self.name, self._wrapper, self._waiting = name, wrapper, False
+        self.name, self._wrapper, self._made, self._waiting = name, wrapper, False, False
         wrapper.look = lambda command: self._wait(inner.look(command))
         wrapper.solved = lambda: self._wait(inner.verify(), patient=True).success
 
@@ -57,6 +57,9 @@ class LocalHooks:
 
         def run() -> None:
             try:
+                if not self._made:
+                    self._made = True
+                    type(self._wrapper).__init__(self._wrapper)
                 done.set_result(getattr(self._wrapper, hook)(*arguments))
             except SandboxError as error:
                 done.set_exception(error)

@@ -82,13 +82,23 @@ def uses_reference(task: Task) -> bool:
         return True
 
 
+def is_eased(task: Task) -> bool:
+    """An author's wrappers may help, so they count."""
+    try:
+        kinds = [kind_of(wrapping.name) for wrapping in task.wrappers]
+    except UserError:
+        return True
+    return any(not kind.harder or kind in (Code, easier.Given) for kind in kinds)
+
+
 def build(wrapping: Wrapping, task: Task) -> Wrapper:
+    """A class's own `__init__` is left to its first hook's thread, where it has a time limit."""
     if wrapping.problem:
         raise WrapperError(wrapping.name, wrapping.problem)
     try:
         kind = kind_of(wrapping.name)
-        options, wrapper = _checked(kind, wrapping.options), kind()
-    except Exception as error:  # a user's class may raise anything
+        options, wrapper = _checked(kind, wrapping.options), object.__new__(kind)
+    except (Exception, SystemExit) as error:  # a user's class may raise anything
         raise WrapperError(wrapping.name, str(error) if isinstance(error, UserError) else repr(error)) from error
     vars(wrapper).update(options, task=task, strength=wrapping.strength)
     return wrapper

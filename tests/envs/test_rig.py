@@ -7,7 +7,11 @@ from dataclasses import replace
 import pytest
 
 from scripted import chat_server, trajectory
+from termrise.configs.growth import Rig
+from termrise.configs.schema import Recipe
 from termrise.envs.rig.diagnosis import diagnose
+from termrise.envs.rig.from_library import allowed_wrappers
+from termrise.envs.rig.rigger import Rigger
 from termrise.envs.tasks.read import read_tasks
 from termrise.envs.trajectory import Turn, Verdict
 
@@ -32,14 +36,14 @@ def test_each_weakness_is_found_by_rule(attempt, signs):
 
 
 def policy():
-    """It solves `easy` at once, but every other time gives up after an error. `hard` it solves only with a hint."""
+    """It solves a task at once, but every other time gives up after an error. `hard` it never solves."""
     seen = Counter()
 
     def respond(request):
         texts = [message["content"] for message in request["messages"]]
         seen[key := "".join(texts)] += 1
         if len(texts) == 2:
-            willing = "hard" not in texts[1] or ("Hint" in texts[1] and seen[key] % 2)
+            willing = "hard" not in texts[1]
         else:
             willing = len(texts) == 4 and "unavailable" in texts[-1] and seen[key] % 2
         return f"```bash\n{SOLVE if willing else 'exit'}\n```"
@@ -57,7 +61,6 @@ def test_the_command_rigs_an_endpoint_without_an_author_and_resumes(cli, make_ta
         paid = seen.total()
         again = cli(*command, tmp_path / "out")
         assert (seen.total(), "fails-first 0.5" in again.stdout) == (paid, True)
-        allowed = cli(*command, tmp_path / "allowed", "--json", "--use-reference")
     easy, hard = map(json.loads, first.stdout.splitlines())
     assert (easy["diagnosis"], easy["before"], easy["after"]) == (["too easy", "never looking first"], 1, 0.5)
     assert [trial["wrappers"] for trial in easy["trials"]] == [
@@ -66,7 +69,7 @@ def test_the_command_rigs_an_endpoint_without_an_author_and_resumes(cli, make_ta
         ["fails-first 0.5"],
     ]
     assert (hard["decision"], hard["trials"]) == ("rejected", [])
-    assert json.loads(allowed.stdout.splitlines()[1])["wrappers"] == ["reference-hint 1"]
+    assert "reference-hint" in allowed_wrappers(Rig(use_reference=True))
     kept = read_tasks([tmp_path / "out"])[0]
     assert [(task.key, len(task.wrappers)) for task in kept] == [(tasks[0].key, 1), (tasks[1].key, 0)]
 
@@ -110,3 +113,13 @@ def test_an_author_refines_rejects_and_is_overruled(cli, make_task, tmp_path):
     assert not any(plans.values())
     assert "secret" not in "".join(asked)
     assert [path.name for path in (tmp_path / "out").glob("*.yaml")] == ["refined.wrappers.yaml"]
+
+
+def test_an_outage_of_the_policy_is_an_error_and_no_verdict_on_the_stack(make_task):
+    def roll_out(wanted):
+        down = replace(trajectory("Do it."), stop="error", verdict=Verdict("error", reason="HTTP 503"))
+        return [down if task.wrappers else trajectory("Do it.", SOLVE) for task, _ in wanted]
+
+    cases = []
+    Rigger(Recipe(model={"name": "none"}), 0).rig([make_task()], roll_out, cases.append)
+    assert [(case.decision, case.reason, case.trials) for case in cases] == [("error", "HTTP 503", [])]

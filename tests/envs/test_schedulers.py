@@ -15,6 +15,7 @@ from termrise.envs.pool.overlap import Overlap
 from termrise.envs.pool.pool import Mix, Pool
 from termrise.envs.pool.sources import read_sources
 from termrise.envs.tasks.read import read_task
+from termrise.envs.tasks.task import Wrapping
 from termrise.envs.tasks.write import write_task
 
 
@@ -67,9 +68,16 @@ def test_the_active_set_is_bounded_and_gives_up_the_hopeless_and_the_stuck(membe
 def test_a_child_brings_its_mastered_lineage_back_before_those_that_wait(member):
     pool = pool_of([member(line, 0) for line in range(9)], active=1, evolve_ahead=True)
     block(pool, name := pool.choose(1, 0)[0], 8)
-    assert (pool.take_promising(), pool.take_promising()) == ([name], [])
+    assert pool.promising() == [name]
     pool.add([(child := member(name[0], 1), 3)])
-    assert pool.choose(2, 1) == [child.name] * 2
+    assert (pool.choose(2, 1), pool.promising()) == ([child.name] * 2, [])
+
+
+@pytest.mark.parametrize(("wrapper", "drawn"), [("hint", "a.0"), ("fails-first", "a.1")])
+def test_a_task_that_is_mastered_with_help_must_be_mastered_without(member, wrapper, drawn):
+    pool = pool_of([replace(member("a", 0), wrappers=(Wrapping(wrapper),)), member("a", 1)])
+    block(pool, "a.0", 8)
+    assert [(task.name, task.wrappers) for task in pool.draw(1, 0)] == [(drawn, ())]
 
 
 def test_a_share_of_the_draws_reviews_earlier_generations(member):

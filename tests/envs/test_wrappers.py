@@ -188,6 +188,7 @@ def filter_observation(text, state):
     [
         ("[scripted:Raises]", "scripted:Raises failed: filter_action raised KeyError('oops')"),
         ("[scripted:Spins]", "scripted:Spins failed: filter_observation did not return"),
+        ("[scripted:Stalls]", "scripted:Stalls failed: opening did not return"),
         ("[scripted:Mumbles]", "scripted:Mumbles failed: filter_action returned 3"),
         ("[hnit]", 'did you mean "hint"?'),
         ("[os:system]", "is not a subclass"),

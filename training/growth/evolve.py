@@ -5,10 +5,11 @@ import shutil
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 
-from ...configs.errors import MachineError
+from ...configs.errors import MachineError, UserError
 from ...configs.stages import EvolveStage
 from ...envs.evolve.evolver import NEEDS_AUTHOR, Birth, Evolver
 from ...envs.pool.overlap import Overlap
+from ...envs.wrappers.stack import is_eased
 from ..stage import Context, State
 from ..tracking import Metrics
 
@@ -22,7 +23,7 @@ class Grower:
         self._context, self._out = context, context.folder / "evolved"
         overlap = Overlap(context.held_out, context.recipe.tasks.overlap_words)
         self._evolver = Evolver(context.recipe, self._out, overlap)
-        self._running: list[Future[None]] = []
+        self._running: dict[Future[None], list[str]] = {}
         self._born: list[Birth] = []
         self._begun: set[str] = set()
         self._told: set[str] = set()
@@ -42,7 +43,7 @@ class Grower:
             self._evolver.know(kin)
             await self._evolver.evolve([(task, generations) for task in leaves], note)
 
-        self._running.append(self._context.rollouts.in_background(evolve()))
+        self._running[self._context.rollouts.in_background(evolve())] = names
 
     def take(self, wait: bool, must_succeed: bool = False) -> Metrics:
         """Adds the children so far. Unless it `must_succeed`, an author's failure is only a warning."""
@@ -60,16 +61,18 @@ class Grower:
 
     def _finished(self, wait: bool, must_succeed: bool) -> list[Birth]:
         for future in [future for future in self._running if wait or future.done()]:
-            self._running.remove(future)
+            names = self._running.pop(future)
             try:
                 future.result()
-            except MachineError as error:
+            except (MachineError, UserError) as error:
                 if must_succeed:
                     raise
-                self._warn("a task", str(error))
+                self._warn(names[0], str(error))
+                self._begun -= set(names)
         if not self._running:
             shutil.rmtree(self._out / ".work", ignore_errors=True)
         births = [self._born.pop(0) for _ in range(len(self._born))]
+        self._begun -= {birth.parent for birth in births if birth.obstacle and birth.tries}  # the author was at fault
         return sorted(births, key=lambda birth: (birth.child.task.generation if birth.child else 0, birth.parent))
 
     def _warn(self, name: str, reason: str) -> None:
@@ -97,6 +100,6 @@ class Evolve:
 
     def _is_mastered(self, name: str) -> bool:
         passes, attempts = self._context.pool.latest(name)
-        return (
-            passes > self._context.recipe.pool.advance_above * attempts and not self._context.pool.task(name).wrappers
+        return passes > self._context.recipe.pool.advance_above * attempts and not is_eased(
+            self._context.pool.task(name)
         )

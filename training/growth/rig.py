@@ -73,6 +73,7 @@ class Rig:
         outcomes = {name: context.pool.latest(name) for name in context.pool.entries}
         tried = any(attempts for _, attempts in outcomes.values())
         names = [name for name, (passes, n) in outcomes.items() if passes in (0, n) and (n or not tried)]
+        names = [name for name in names if context.pool.is_due(name)]
         return sorted(names, key=lambda name: (-outcomes[name][1], context.seed(name)))[: self._config.max_tasks]
 
     def _training_rollouts(self, names: Collection[str]) -> Mapping[str, Sequence[Trajectory]]:
@@ -124,6 +125,7 @@ def rig_folder(
 def _claim(stack: ExitStack, out: Path, recipe: Recipe) -> Path:
     folder = stack.enter_context(claimed(out, "rigging", "--out"))
     settings = recipe.model_dump(mode="json", include={"model": {"name"}, "run": {"seed"}, "rig": True})
+    settings["author"] = recipe.author and (recipe.author.model or "an author")
     if (record := folder / "rigging.json").exists() and (folder / ".cases").exists():
         refuse_changes(read_record(record)["settings"], settings, f"--out: {folder} was rigged with other settings")
     write_record(record, {"settings": settings})

@@ -48,7 +48,7 @@ class Rpr:
         with context.tracker.progress(context.name, steps) as advance:
             for step, episodes in enumerate(self._batches(steps)):
                 if grower:
-                    grower.start(context.pool.take_promising())
+                    grower.start(context.pool.promising())
                 phase = "warmup" if step < warmup else "calibration" if step < first_actor_step else "ppo"
                 with sampler.asleep():
                     metrics = self._step(step, episodes, train_actor=phase == "ppo")

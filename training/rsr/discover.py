@@ -12,7 +12,6 @@ from ...configs.stages import Discovery
 from ...envs.author.client import describe_counts
 from ...envs.tasks.task import Task
 from ...envs.trajectory import Trajectory
-from ...envs.wrappers.stack import uses_reference
 from ..rollout.endpoint import EndpointPolicy
 from ..rollout.episode import Episode
 from ..rollout.examples import demonstrate
@@ -53,7 +52,7 @@ def discover(config: Discovery, context: Context, funnel: Counter[str]) -> list[
             size = len(range(number, config.attempts, config.rounds))
             jobs = []
             for draw, task in enumerate(context.pool.draw(size, context.seed("discovery", number), weights)):
-                kind, task = next(scaffolds), task.bare if uses_reference(task) else task
+                kind, task = next(scaffolds), task.bare  # a wrapper's hints would stay in the SFT data
                 seed = context.seed("discovery", number, task.name, draw)
                 scaffold = partial(kind, task.hints if config.hints else ())
                 jobs.append(Job(task, seed, sampling, scaffold, examples[kind], config.max_turns, teacher))
