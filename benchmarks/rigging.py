@@ -62,7 +62,7 @@ def select(player, tasks):
 def measure(player, recipe, tasks, seen):
     cases = []
     Rigger(recipe, 0).rig(tasks, player.roll_out, cases.append, seen)
-    wrapped = player.repeat([case.task for case in cases if case.task.wrappers], FRESH, "fresh")
+    wrapped = player.repeat([case.task for case in cases if case.task.wrappers], FRESH, "wrapped")
     bare = player.repeat(tasks, FRESH, "fresh")
     rates = [{name: passes(each) / FRESH for name, each in side.items()} for side in (bare, bare | wrapped)]
     return {

@@ -40,9 +40,9 @@ class Rig(Section):
     wrappers: Names = ()
     use_reference: bool = False
     rollouts: Size = Field(default=8, ge=2)
-    rounds: Size = 8
-    low: Fraction = 0.25
-    high: Fraction = 0.75
+    rounds: Size = 16
+    low: Fraction = 0.3
+    high: Fraction = 0.7
     temperature: Positive | None = None
 
     @model_validator(mode="after")

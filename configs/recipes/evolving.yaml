@@ -7,6 +7,7 @@ tasks:
 pool:
   scheduler: lineage
   active: 8
+  advance_above: 0.9  # 8 of 8: a task at 7 of 8 still teaches
   evolve_ahead: true
 evolve:
   effort: low

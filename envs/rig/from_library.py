@@ -1,4 +1,4 @@
-"""Writes wrappers without a model: the library's, each at full strength first, and then by bisection."""
+"""Writes wrappers without a model: the library's, each alone and by bisection, and then on top of the best."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -7,13 +7,12 @@ from typing import Any
 from ...configs.growth import Rig as RigConfig
 from ..tasks.task import Wrapping
 from ..terminal.syntax import programs
-from ..wrappers.easier import reference_statements, work_in
+from ..wrappers.easier import in_small_steps, reference_statements, work_in
 from ..wrappers.kinds import Setup
 from ..wrappers.stack import LIBRARY, kind_of
 from .diagnosis import diagnose
 from .trial import Decision, Stack, Trial
 
-_MAX_STACK = 3
 _ANSWERS = {
     "false completion": ("hint", "claim-guard"),
     "loops": ("hint", "reference-hint"),
@@ -45,18 +44,18 @@ def allowed_wrappers(config: RigConfig) -> list[str]:
 
 class FromLibrary:
     def __init__(self, baseline: Trial, config: RigConfig, experience: Experience) -> None:
-        self._config, self._experience, self._harder = config, experience, baseline.rate > config.high
+        self._config, self._experience = config, experience
         signs = diagnose(baseline.graded)
-        self.diagnosis = ["too easy" if self._harder else "too hard", *signs]
+        self.diagnosis = ["too easy" if baseline.rate > config.high else "too hard", *signs]
         self._indicated = {name for sign in signs for name in _ANSWERS[sign]}
-        fitting = {name: _options(name, baseline) for name in allowed_wrappers(config)}
-        self._left = {n: o for n, o in fitting.items() if o is not None and kind_of(n).harder == self._harder}
-        self._kept: Stack = ()  # wrappers that helped, though not enough
-        self._rate = baseline.rate
+        self._nearest = baseline
+        self._build_on(baseline)
         self._name, self._weak, self._strong = "", 0, 1  # levels that are known to do too little, and too much
         self._options: Mapping[str, Any] = {}
 
     async def write(self) -> Stack | None:
+        if self._strong - self._weak <= 1 and not self._left and self._nearest is not self._base:
+            self._build_on(self._nearest)
         if self._strong - self._weak > 1:
             self._level = (self._weak + self._strong) // 2
         elif self._left:
@@ -65,21 +64,31 @@ class FromLibrary:
             self._weak, self._strong = 0, self._level + 1
         else:
             return None
-        wrappers = (*self._kept, Wrapping(self._name, self._level / kind_of(self._name).levels, self._options))
-        return tuple(sorted(wrappers, key=lambda wrapping: not issubclass(kind_of(wrapping.name), Setup)))
+        new = Wrapping(self._name, self._level / kind_of(self._name).levels, self._options)
+        return tuple(sorted((*self._base.task.wrappers, new), key=lambda w: not issubclass(kind_of(w.name), Setup)))
 
     async def decide(self, trial: Trial) -> Decision:
-        config, full = self._config, self._level == kind_of(self._name).levels
+        config = self._config
         short = not trial.flaw and (trial.rate > config.high if self._harder else trial.rate < config.low)
-        if full:
+        if self._level == kind_of(self._name).levels:
             self._experience.note(self._name, not short and not trial.flaw)
         if trial.in_band and not trial.flaw:
             return "accept"
         self._weak, self._strong = (self._level, self._strong) if short else (self._weak, self._level)
-        moved = trial.rate < self._rate if self._harder else trial.rate > self._rate
-        if short and moved and self._strong - self._weak == 1 and len(self._kept) < _MAX_STACK - 1:
-            self._kept, self._rate = trial.task.wrappers, trial.rate
+        if not trial.flaw and self._distance(trial) < self._distance(self._nearest):
+            self._nearest = trial
         return "refine"
+
+    def _build_on(self, base: Trial) -> None:
+        """A stack that went past the band gets a wrapper that pulls the other way."""
+        self._base, self._harder = base, base.rate > self._config.high
+        unused = [name for name in allowed_wrappers(self._config) if all(name != w.name for w in base.task.wrappers)]
+        fitting = {name: _options(name, base) for name in unused if kind_of(name).harder == self._harder}
+        self._left = {name: options for name, options in fitting.items() if options is not None}
+
+    def _distance(self, trial: Trial) -> tuple[float, bool]:
+        """From the band's middle. Of two that are as far, one that passes is nearer: harder is the easier way to go."""
+        return abs(trial.rate - (self._config.low + self._config.high) / 2), not trial.passes
 
 
 def _options(name: str, baseline: Trial) -> dict[str, Any] | None:
@@ -97,7 +106,7 @@ def _options(name: str, baseline: Trial) -> dict[str, Any] | None:
         "noisy-output": (most > 1, {}),
         "hint": (task.hints, {}),
         "reference-hint": (work, {}),
-        "head-start": (len(work) > 1, {}),
+        "head-start": (work, {}),
     }
     suits, options = fits.get(name, (True, {}))
     return options if suits else None

@@ -13,12 +13,21 @@ from ..tasks.task import Script, Task
 from ..terminal.syntax import programs, statements
 from .kinds import Rules, Setup
 
+_DRAFT = "draft.txt"
 _SETTING = re.compile(r"(set|cd|export|source|shopt|function)\s|\w+=|\w+\s*\(\)")
 
 
 def reference_statements(task: Task) -> list[str]:
     solution = task.steps[0].solution
     return statements(solution.shell_text) if solution else []
+
+
+def in_small_steps(task: Task) -> list[str]:
+    """The reference's statements, with a last `COMMAND > FILE` as two: making the output, and putting it there."""
+    *script, last = reference_statements(task) or [""]
+    if not (writes := re.fullmatch(r"(.*[^>\d&]) ?> ?([\w./-]+)", last)):
+        return [*script, last] if last else []
+    return [*script, f"{writes[1].rstrip()} > {_DRAFT}", f"mv {_DRAFT} {writes[2]}"]
 
 
 def work_in(script: list[str]) -> list[str]:
@@ -35,24 +44,31 @@ class Given(Setup):
 
 
 class HeadStart(Setup):
-    """The start of the reference solution has been run: a quarter, up to all but its last command."""
+    """The reference solution has been run in part: a third, up to all but its last step, which is then also named."""
 
     harder, uses_reference = False, True
+    _output, _opened = "", False
 
     @cached_property
     def _parts(self) -> tuple[list[str], list[str]]:
-        script = reference_statements(self.task)
+        script = in_small_steps(self.task)
         work = [place for place, statement in enumerate(script) if work_in([statement])]
-        cut = work[math.ceil(self.strength * (len(work) - 1))] if work else 0
+        cut = work[math.ceil(min(self.level / 3, 1) * (len(work) - 1))] if work else 0
         return script[:cut], script[cut:]
 
     def commands(self) -> list[str]:
         return [shlex.join(["bash", "-c", "\n".join(self._parts[0])])] if work_in(self._parts[0]) else []
 
+    def ran(self, command: str, output: str) -> None:
+        self._output = output
+
     def opening(self, instruction: str) -> str:
-        if not (done := work_in(self._parts[0])) or instruction.strip() != self.task.instruction:
+        done, rest = map(work_in, self._parts)
+        last = rest[0] if rest and self.level == self.levels else ""
+        if self._opened or not (done or last):
             return instruction
-        return f"{instruction.rstrip()}\n{prompt('wrappers/done', commands=done)}"
+        self._opened = True
+        return f"{instruction.rstrip()}\n{prompt('wrappers/done', commands=done, output=self._output, last=last)}"
 
     def reference(self, script: Script) -> Script:
         done, rest = self._parts

@@ -17,6 +17,7 @@ HOOK_S = 30.0
 _RETURNS: dict[str, Any] = {
     "opening": str,
     "commands": list | tuple,
+    "ran": object,
     "reference": Script,
     "filter_action": str | Blocked,
     "modify_transition": Observation,

@@ -58,6 +58,9 @@ class Setup(Wrapper):
         """They run before the agent starts, and cost it nothing."""
         return ()
 
+    def ran(self, command: str, output: str) -> None:
+        """After each of them."""
+
     def reference(self, script: Script) -> Script:
         """What is left of the reference solution after them."""
         return script

@@ -62,6 +62,7 @@ class SetupEnv(_Hooked):
             seen = await self._inner.step([command], free=True)
             if seen.failed and not seen.blocked:
                 raise WrapperError(self._hooks.name, f"`{command[:100]}` gave: {seen.text[-300:]}")
+            await self._hooks.call("ran", command, seen.text)
         return await self._hooks.call("opening", instruction)
 
     async def play(self, script: Script) -> CommandResult:

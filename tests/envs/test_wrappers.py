@@ -136,6 +136,10 @@ def test_a_head_start_leaves_the_last_command_and_the_gate_plays_only_the_rest(m
     task = wrapped(make_task({"solution/solve.sh": solution}), ("head-start", 1))
     assert texts(task, "ls . work")[1] == ".:\nwork\n\nwork:\nx"
     assert asyncio.run(gate(task, CONFIG, 0)).ok
+    task = make_task({"solution/solve.sh": "expr 40 + 2\necho done > out.txt\n"}, name="short")
+    assert texts(wrapped(task, ("head-start", 0.25)))[0].endswith("$ expr 40 + 2\n42")
+    told, verdict = session(wrapped(task, ("head-start", 1)), "mv draft.txt out.txt")
+    assert (told[0].endswith("Run: mv draft.txt out.txt"), verdict.success) == (True, True)
 
 
 def test_rules_inside_a_setup_can_block_its_commands(task):
