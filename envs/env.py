@@ -154,7 +154,7 @@ class TaskEnv:
             if result.verdict.outcome == "error":
                 cause = f"the agent's changes broke the verifier: {result.verdict.reason}"
                 if result.verdict.reason == OUT_OF_TIME:
-                    cause = "the verifier ran out of time twice on the agent's work; is that slow, or the machine busy?"
+                    cause = f"{OUT_OF_TIME} twice: the agent's changes broke the verifier, or the machine is too busy"
                 return Grade(Verdict("fail", reason=cause))
         return result
 

@@ -47,6 +47,7 @@ class Author:
     async def ask(self, question: str, shape: type[M], seed: int, check: Callable[[M], object] = lambda _: None) -> M:
         """A reply of that shape, which `check` may refuse with a ValueError. What is wrong goes back to the author.
 
+        `seed` tells apart askings of one question. It is not sent, since some servers fail on a seeded request.
         Raises RequestFailed if only this question is lost, and MachineError if no other can be expected to do better.
         """
         config, schema = self.config, shape.model_json_schema()
@@ -60,8 +61,8 @@ class Author:
             self.counts["cached"] += 1
             return reply
         messages = first = [{"role": "user", "content": text}]
-        for repair in range(config.repairs + 1):
-            choice = (await self._chat(messages, schema, (seed + repair) % 2**31)).choices[0]
+        for _ in range(config.repairs + 1):
+            choice = (await self._chat(messages, schema)).choices[0]
             written = (choice.message.content or "").rpartition("</think>")[2]
             try:
                 if choice.finish_reason == "length":
@@ -79,9 +80,9 @@ class Author:
             return reply
         raise BadReply(f"the author gave no usable reply in {config.repairs + 1} tries; the last: {problem}")
 
-    async def _chat(self, messages: list[dict[str, str]], schema: dict[str, Any], seed: int) -> Completion:
+    async def _chat(self, messages: list[dict[str, str]], schema: dict[str, Any]) -> Completion:
         config = self.config
-        body = {"model": self._model, "messages": messages, "seed": seed}
+        body: dict[str, Any] = {"model": self._model, "messages": messages}
         body |= {"max_tokens": config.max_tokens, "temperature": config.temperature}
         async with self._slots.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(config.concurrency)):
             if config.token_budget and self.counts["tokens"] >= config.token_budget:

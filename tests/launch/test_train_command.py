@@ -81,7 +81,7 @@ def test_a_pool_that_the_gate_empties_is_refused(train, recipe_file, make_task):
     for name in "ab":
         task = make_task({"solution/solve.sh": "true"}, name=name)
     with pytest.raises(UserError, match="the gate admitted no train task"):
-        train(recipe_file, f"tasks.path={task.path.parent}")
+        train(recipe_file, f"tasks.path={task.path.parent}", "tasks.overlap_words=null")
 
 
 def test_a_folder_of_tasks_trains_and_its_model_is_evaluated(cli, recipe_file, tmp_path):

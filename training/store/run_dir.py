@@ -70,8 +70,8 @@ class RunDir:
         }
         relative = {key: path and str(path.relative_to(self.path)) for key, path in paths.items()}
         about = {"name": name, "seconds": round(seconds, 1), "taught_by": list(taught_by)}
-        result = evaluation or {**self.stages[-1]["eval"], "vs_previous": None}
-        self.stages.append({**about, **relative, "evaluated": bool(evaluation), "eval": result})
+        result = {**self.stages[-1]["eval"], "vs_previous": None} if evaluation is None else evaluation
+        self.stages.append({**about, **relative, "evaluated": evaluation is not None, "eval": result})
         write_record(self.path / "summary.json", {"stages": self.stages})
 
     def _refuse_other_recipe(self, stored: Recipe, given: Recipe) -> None:
