@@ -1,13 +1,19 @@
 """The author's replies here are scripted, and model-written."""
 
+import asyncio
 import json
 import random
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from scripted import chat_server
+from scripted import chat_server, trajectory
+from termrise.configs.sandbox import Sandbox
+from termrise.envs.logs.write_atif import to_atif
+from termrise.envs.tasks.gate import gate
+from termrise.envs.tasks.task import Wrapping
 from termrise.configs.errors import MachineError, UserError
 from termrise.configs.growth import DIRECTIONS
 from termrise.configs.schema import Recipe
@@ -228,3 +234,16 @@ def test_when_the_author_goes_away_finished_children_stay_and_the_rest_resumes(t
         assert len([path for path in (tmp_path / "out").iterdir() if (path / "task.toml").exists()]) == 1
         (line,) = evolve([parent], tmp_path / "out", 2, url, directions="length")
     assert (len(line.children), "no usable reply" in line.ending) == (1, True)
+
+
+def test_a_task_that_was_rebuilt_from_a_log_evolves_and_takes_wrappers(cli, tmp_path):
+    log = trajectory("note.txt names a file. Gzip that file.", ("cat note.txt", "Use b.log"), "gzip b.log")
+    (tmp_path / "own.json").write_text(json.dumps(to_atif(log, "m")))
+    cli("tasks", "reconstruct", tmp_path / "own.json", "--out", tmp_path / "rebuilt")
+    (parent,), _ = read_tasks([tmp_path / "rebuilt"])
+    child = edits("Gzip the file that note.txt names, as kept.gz.", "gzip b.log; mv b.log.gz kept.gz", "[ -s kept.gz ]")
+    server, _ = scripted(Propose=[TWO_STEPS], Modify=[child])
+    with server as url:
+        (line,) = evolve([parent], tmp_path / "out", url=url, directions="length")
+    assert [task.parent for task in line.children] == [parent.name]
+    assert asyncio.run(gate(replace(parent, wrappers=(Wrapping("head-start", 1),)), Sandbox(), 0)).ok
