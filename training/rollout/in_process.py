@@ -97,6 +97,10 @@ class InProcessSampler:
 
     @contextmanager
     def seat(self) -> Iterator[None]:
+        if self._lockstep and not self._seats:
+            # What an earlier batch cached was rounded in that batch's company, which a resumed run would not have.
+            with self._stepping:
+                self._decoder.clear()
         self._seats += 1
         try:
             yield
