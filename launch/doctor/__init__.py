@@ -1,0 +1,1 @@
+"""Whether a machine can run a recipe, and what that would take."""

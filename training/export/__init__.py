@@ -1,0 +1,1 @@
+"""What a run made, in forms that other programs read."""
