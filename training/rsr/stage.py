@@ -75,6 +75,7 @@ class Rsr:
         rows = [(e.trajectory.task, example(segment)) for e in episodes for segment in e.segments]
         if rows:
             context.keep("sft", [{"task": task, **row} for task, row in rows])
+            context.keep_trajectories("sft", episodes)
         else:
             _log.warning("%s: %s The weights are left as they were.", context.name, self._advice())
         return train_on([row for _, row in rows], state, self._config.sft, context)
