@@ -1,11 +1,13 @@
 """The recipe. docs/recipes.md explains each key."""
 
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from .care import Checkpoints, OptionalSteer
 from .endpoints import Author, Endpoint
 from .growth import Evolve, Pool, Rig
 from .sandbox import Sandbox
@@ -18,6 +20,7 @@ class Run(Section):
     dir: str = Field(default="runs/default", min_length=1)
     seed: Count = 0
     deterministic: bool = False
+    branch_from: str | None = Field(default=None, min_length=1)
 
 
 class Model(Section):
@@ -126,6 +129,8 @@ class Recipe(Section):
     endpoint: Endpoint | None = None
     author: Author | None = None
     wandb: Wandb = Wandb()
+    checkpoints: Checkpoints = Checkpoints()
+    steer: OptionalSteer = None
     stages: tuple[StageConfig, ...] = ()
 
     @property
@@ -142,6 +147,11 @@ class Recipe(Section):
     def overlaps(self) -> bool:
         return any(isinstance(stage, RprStage) and stage.max_staleness for stage in self.stages)
 
+    @property
+    def chooses_stages(self) -> bool:
+        """Then `stages` is what it chooses from, and not an order."""
+        return bool(self.steer and self.steer.has_budget)
+
     def teachers(self, stage: StageConfig) -> list[str]:
         """What a stage learns from besides the policy's own episodes."""
         if not isinstance(stage, RsrStage):
@@ -153,9 +163,9 @@ class Recipe(Section):
             *([f"runbooks by {model}"] if stage.rewrite.planner == "endpoint" else []),
         ]
 
-    def stage_names(self) -> list[str]:
-        """`rsr-1`, `rpr-1`, `rsr-2`, ...: each stage's kind, and its number among that kind."""
-        seen: Counter[str] = Counter()
+    def stage_names(self, earlier: Iterable[str] = ()) -> list[str]:
+        """`rsr-1`, `rpr-1`, `rsr-2`, ...: each stage's kind, and its number among that kind after the `earlier`."""
+        seen = Counter(name.partition("-")[0] for name in earlier)
         names = []
         for stage in self.stages:
             seen[stage.kind] += 1
@@ -169,6 +179,7 @@ class Recipe(Section):
         if self.tasks.test_share + self.tasks.validation_share >= 1:
             raise ValueError("tasks.test_share: together with tasks.validation_share it leaves nothing to train on")
         has_critic = False
+        may_inherit = self.chooses_stages or bool(self.run.branch_from)
         for index, stage in enumerate(self.stages):
             if isinstance(stage, RsrStage):
                 if stage.uses_endpoint and not (self.endpoint and self.endpoint.model):
@@ -176,9 +187,9 @@ class Recipe(Section):
                     raise ValueError(f"{key}: uses an endpoint; set endpoint.url and endpoint.model")
             elif isinstance(stage, RprStage) and stage.advantage == "gae":
                 key = f"stages[{index}].critic.cold_start"
-                if stage.critic.cold_start and has_critic:
+                if stage.critic.cold_start and has_critic and not self.chooses_stages:
                     raise ValueError(f"{key}: would discard the critic that an earlier stage trained; set it to false")
-                if not stage.critic.cold_start and not has_critic:
+                if not stage.critic.cold_start and not has_critic and not may_inherit:
                     raise ValueError(f"{key}: no earlier stage leaves a critic; set it to true to start a new one")
                 if stage.critic.layers and stage.critic.layers <= self.model.freeze_layers:
                     raise ValueError(f"stages[{index}].critic.layers: must be above model.freeze_layers")

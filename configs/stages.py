@@ -102,6 +102,10 @@ class RprStage(Section):
     max_logprob_gap: Positive = 0.5
     critic: Critic = Critic()
 
+    def critic_only_steps(self, cold_start: bool) -> int:
+        """Before the actor's first update."""
+        return self.critic.warmup_steps * cold_start + self.critic.calibration_steps if self.advantage == "gae" else 0
+
     @model_validator(mode="after")
     def _can_learn(self) -> Self:
         if self.advantage == "grpo" and self.rollouts_per_task < 2:

@@ -10,6 +10,7 @@ from filelock import FileLock, Timeout
 from ..configs.errors import UserError
 
 _LOCK = ".lock"
+_LISTED = 12
 
 
 @contextmanager
@@ -30,10 +31,16 @@ def claimed(folder: str | Path, kind: str, key: str) -> Iterator[Path]:
 
 
 def refuse_changes(stored: dict[str, Any], given: dict[str, Any], complaint: str) -> None:
-    before, now = dict(_flatten(stored)), dict(_flatten(given))
-    if changed := [key for key in before | now if before.get(key) != now.get(key)]:
-        listing = "".join(f"\n  {key}: was {before.get(key)}, is {now.get(key)}" for key in changed[:8])
+    if listing := differences(stored, given):
         raise UserError(f"{complaint}; choose a new folder, or undo:{listing}")
+
+
+def differences(stored: dict[str, Any], given: dict[str, Any]) -> str:
+    """A line for each of the first few keys that differ, or nothing."""
+    before, now = dict(_flatten(stored)), dict(_flatten(given))
+    changed = [key for key in before | now if before.get(key) != now.get(key)]
+    lines = [f"{key}: was {before.get(key)}, is {now.get(key)}" for key in changed[:_LISTED]]
+    return "".join(f"\n  {line}" for line in lines + [f"and {len(changed) - _LISTED} more"] * (len(changed) > _LISTED))
 
 
 def _flatten(keys: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

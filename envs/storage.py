@@ -13,6 +13,10 @@ from ..configs.errors import UserError
 FORMAT_VERSION = 1
 
 
+class NewerFormat(UserError):
+    """Never to be taken for damage, and so replaced."""
+
+
 @contextmanager
 def atomically(path: Path) -> Iterator[Path]:
     """Yields a path to write a file or folder at. It replaces `path` only if the block ends well."""
@@ -50,7 +54,7 @@ def read_record(path: Path) -> dict[str, Any]:
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise UserError(f"{path}: missing, damaged or not written by termrise ({error})") from error
     if version > FORMAT_VERSION:
-        raise UserError(f"{path}: has format version {version} and this termrise reads {FORMAT_VERSION}; upgrade it")
+        raise NewerFormat(f"{path}: has format version {version} and this termrise reads {FORMAT_VERSION}; upgrade it")
     return record
 
 

@@ -205,3 +205,13 @@ class AlwaysRight(ReplyProtocol):
 
     def spell(self, turn):
         return Reply("anything")
+
+
+class Obedient(AlwaysRight):
+    """Right only after a reply with `go`, which a random model learns quickly, and loses as quickly."""
+
+    def parse(self, reply):
+        return Action(("echo done > out.txt" if "go" in reply.text.split() else "true",))
+
+    def spell(self, turn):
+        return Reply("go")

@@ -95,7 +95,7 @@ def distance(gradient, expected):
 
 def _context(recipe, hardware):
     template = SimpleNamespace(tokenizer=AutoTokenizer.from_pretrained(MODEL))
-    rollouts, tracker = SimpleNamespace(policy=SimpleNamespace(template=template)), Tracker(None, 0, None, no_progress)
+    rollouts, tracker = SimpleNamespace(policy=SimpleNamespace(template=template)), Tracker(None, (), None, no_progress)
     return Context("stage", Path(), recipe, replace(hardware, parallel=recipe.parallel), None, rollouts, tracker)
 
 

@@ -3,7 +3,7 @@
 import logging
 import netrc
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
@@ -42,6 +42,20 @@ class Mirror:
         if self._run:
             with self._harmless():
                 self._run.log({"step": step, **{name: value for name, value in metrics.items() if value is not None}})
+
+    def tables(self, tables: Mapping[str, Sequence[Mapping[str, Any]]]) -> None:
+        """Each in place of the last of its name."""
+        if self._run:
+            with self._harmless():
+                import wandb
+
+                self._run.log(
+                    {
+                        name: wandb.Table(list(rows[0]), [list(row.values()) for row in rows], allow_mixed_types=True)
+                        for name, rows in tables.items()
+                        if rows
+                    }
+                )
 
     def close(self) -> None:
         if self._run:

@@ -20,6 +20,7 @@ from ..rewards.functions import REWARDS
 from .rollout.protocols.choice import make_protocol
 from .rollout.scaffolds import SCAFFOLDS
 from .sft.chats import read_chat
+from .store.branch import earlier_names
 
 
 def check_names(recipe: Recipe) -> None:
@@ -45,7 +46,13 @@ def check_recipe(recipe: Recipe) -> Sources:
     """Returns the tasks, since reading them is part of the check."""
     check_names(recipe)
     check_model(recipe)
+    earlier_names(recipe)
     sources = read_sources(recipe.tasks, store_folder(recipe.sandbox))
+    if recipe.steer and "validation" not in sources.counts():
+        raise UserError(
+            "steer: it decides on validation tasks, and there are none; set tasks.validation_share, "
+            "tasks.validation_path or tasks.builtin.validation"
+        )
     families = {task.family for task in sources.tasks["train"]}
     families |= {draft.metadata["family"] for draft in sources.drafts.get("train", ())}
     evolves = recipe.pool.evolve_ahead or any(isinstance(stage, EvolveStage) for stage in recipe.stages)

@@ -1,112 +1,171 @@
-"""The stage runner: evaluate the base model, then run and evaluate each stage."""
+"""The stage runner: evaluate the base model, then run, judge and evaluate one stage after another."""
 
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack, closing
-from dataclasses import replace
+from dataclasses import asdict, replace
+from functools import partial
+from statistics import fmean
 from typing import Any
 
-from ..configs.errors import UserError
 from ..configs.schema import Recipe
-from ..configs.stages import EvolveStage, RigStage
+from ..configs.stages import EvolveStage, RigStage, StageConfig
 from ..envs.pool.pool import Pool
 from ..envs.pool.sources import Sources
 from ..envs.progress import Progress, no_progress
-from ..envs.storage import read_record, write_record
+from ..envs.storage import write_record
+from . import stopping
 from .admission import admit
 from .engines import load_template, start_rollouts
-from .evaluation.evaluate import Attempt, compare, evaluate, summarise
+from .evaluation.evaluate import Attempt
+from .evaluation.record import last_validation, outcomes, record_evaluation, tables
 from .growth.evolve import Evolve
 from .growth.rig import Rig
 from .mirror import Mirror
 from .models.hardware import Hardware, release_memory
+from .resuming import full_disk_explained, keep_precision, open_run, resume_stage
 from .rpr.stage import Rpr
 from .rsr.stage import Rsr
 from .sft.stage import Sft
-from .stage import Context, Stage
-from .store.run_dir import RunDir, open_run_dir, stamp_of
-from .tracking import Tracker
+from .stage import Context, Stage, State
+from .steering.agenda import Planned, is_finished, next_stage
+from .steering.decisions import Decision, judge
+from .store.branch import refuse_leak
+from .store.checkpoints import TRAINED
+from .store.run_dir import INHERITED, RunDir, stamp_of
+from .tracking import Tracker, episode_metrics, episodes_of, seconds_of
 
 _log = logging.getLogger(__name__)
 STAGES: dict[str, Callable[[Any, Context], Stage]] = {"rsr": Rsr, "rpr": Rpr, "sft": Sft, "evolve": Evolve, "rig": Rig}
 
 
 def train(
-    recipe: Recipe, sources: Sources, hardware: Hardware, progress: Progress = no_progress
+    recipe: Recipe,
+    sources: Sources,
+    hardware: Hardware,
+    progress: Progress = no_progress,
+    on_open: Callable[[RunDir], None] = lambda _: None,
 ) -> list[dict[str, Any]]:
-    """Runs the stages that the run directory does not hold yet. Returns the summary's stages."""
-    template, ranks = load_template(recipe), hardware.ranks
-    with ExitStack() as stack:
-        run = ranks.on_lead(lambda: stack.enter_context(open_run_dir(recipe)))
-        names = ["base", *recipe.stage_names()]
-        remaining = list(zip(names, [None, *recipe.stages], strict=True))[len(run.stages) :]
-        if not remaining:
+    """Does what the run directory does not hold yet. Returns the summary's stages."""
+    started, template, ranks = time.monotonic(), load_template(recipe), hardware.ranks
+    with stopping.stop_on_signals(), full_disk_explained(recipe), ExitStack() as stack:
+        on_open(run := open_run(stack, recipe, ranks))
+        if is_finished(recipe, run):
             _log.info("%s is finished already; set run.dir to start a new run", run.path)
             return run.stages
-        if not (run.path / "run.json").exists():
-            raise UserError(f"run.dir: rank {ranks.rank} cannot see {run.path}; choose a folder that all nodes share")
-        _log.info("%s %s, on %s", "resuming" if run.stages else "starting", run.path, hardware)
-        first_step = ranks.on_lead(lambda: run.discard_unfinished(name for name, _ in remaining))
-        state = run.state()
-        rollouts = stack.enter_context(start_rollouts(recipe, state.actor, template, hardware, run.path))
-        held_out, checks = ranks.on_lead(
-            lambda: admit(
-                sources.write(run.path / "tasks"),
-                sources.broken,
-                recipe,
-                progress,
-                run.path / "gate.json",
-                sources.generated,
-            )
+        hardware = keep_precision(run, recipe, hardware)
+        _log.info("%s %s, on %s", "resuming" if run.stages or run.under_way() else "starting", run.path, hardware)
+        rollouts = stack.enter_context(start_rollouts(recipe, run.state().actor, template, hardware, run.path))
+        gate, generated = run.path / "gate.json", sources.generated
+        splits, checks = ranks.on_lead(
+            lambda: admit(sources.write(run.path / "tasks"), sources.broken, recipe, progress, gate, generated)
         )
-        pool = Pool(held_out.pop("train"), checks, recipe.pool, sources.mix, recipe.run.seed)
-        if state.pool:
-            pool.restore(state.pool, run.path)
-        tracker = Tracker(None, first_step, None, progress)
-        if ranks.lead:
-            mirror = stack.enter_context(
-                closing(Mirror(recipe.wandb, run.path, run.id, recipe.model_dump(mode="json")))
-            )
-            tracker = Tracker(run.metrics, first_step, mirror, progress)
-        unseen = [task for group in held_out.values() for task in group]
-        taught_by = run.stages[-1].get("taught_by", []) if run.stages else stamp_of(recipe.model.name)["taught_by"]
-        for name, config in remaining:
-            started = time.monotonic()
-            taught_by = list(dict.fromkeys([*taught_by, *(recipe.teachers(config) if config else ())]))
-            earlier = [run.stage_folder(other) for other in names[: names.index(name)]]
-            context = Context(
-                name, run.stage_folder(name), recipe, hardware, pool, rollouts, tracker, unseen, taught_by, earlier
-            )
-            if config:
-                state = replace(STAGES[config.kind](config, context).run(state), pool=context.folder / "pool.json")
-                release_memory()
-            attempts = None
-            if not isinstance(config, EvolveStage | RigStage):
-                with tracker.timed("rollout"):
-                    attempts = evaluate(held_out, recipe.eval, recipe.run.seed, rollouts, progress, name)
-            if ranks.lead:
-                if state.pool:
-                    pool.save(state.pool, run.path)
-                evaluation = _report(attempts, context, run) if attempts else None
-                run.finish_stage(name, time.monotonic() - started, state, evaluation, taught_by)
+        pool = Pool(splits.pop("train"), checks, recipe.pool, sources.mix, recipe.run.seed)
+        if stored := run.state().pool:
+            pool.restore(stored, run.path)
+        elif recipe.run.branch_from:
+            refuse_leak(run.path, [task for group in splits.values() for task in group])
+            pool.restore(run.path / INHERITED / "pool.json")
+        tracker = _start_tracker(stack, run, recipe, hardware, progress)
+        tracker.began(started)
+        shared = partial(Context, recipe=recipe, hardware=hardware, pool=pool, rollouts=rollouts, tracker=tracker)
+        while isinstance(planned := ranks.on_lead(lambda: next_stage(recipe, run, pool, tracker)), Planned):
+            context = shared(planned.name, run.stage_folder(planned.name), splits=splits, **_past(planned, recipe, run))
+            _play(planned, context, run)
+        tracker.drop_later_rows()
+        if planned:
+            _log.info("the run ends: %s", planned.text)
+            ranks.on_lead(lambda: run.end(asdict(planned)))
         return run.stages
 
 
-def _report(attempts: Sequence[Attempt], context: Context, run: RunDir) -> dict[str, Any]:
-    """Stores a stage's evaluation, and pairs it with the stage before and with the base model."""
-    context.keep("eval", ({"split": attempt.split, **attempt.episode.record()} for attempt in attempts))
-    context.keep_trajectories("eval", [attempt.episode for attempt in attempts])
-    passed = {attempt.task.name: attempt.passed for attempt in attempts if attempt.split == "test"}
-    write_record(context.folder / "passed.json", {"passed": passed})
-    summary = summarise(attempts)
-    metrics = {name: value for name, value in summary.items() if isinstance(value, int | float)}
-    metrics |= {f"{split}/pass_rate": result["pass_rate"] for split, result in summary["splits"].items()}
-    context.tracker.log(context.name, "eval", metrics)
-    evaluated = [stage for stage in run.stages if stage["evaluated"]]
-    for key, earlier in zip(("vs_base", "vs_previous"), evaluated[:1] + evaluated[-1:], strict=False):
-        summary[key] = compare(read_record(run.stage_folder(earlier["name"]) / "passed.json")["passed"], passed)
-    low, high = summary["ci95"]
-    rate = f"{summary['pass_rate']:.1%} ({low:.1%} to {high:.1%})"
-    _log.info("%s: pass rate %s on %d test tasks, %d errors", context.name, rate, summary["n"], summary["errors"])
-    return summary
+def _play(planned: Planned, context: Context, run: RunDir) -> None:
+    config, ranks, before = planned.config, context.hardware.ranks, run.state()
+    record = {"config": config and config.model_dump(mode="json"), "why": planned.why and asdict(planned.why)}
+    ranks.on_lead(lambda: write_record(context.folder / "stage.json", {"name": context.name, **record}))
+    if not resume_stage(context, run) and planned.why:
+        context.decide(planned.why)
+    after = _trained(config, context, run) if config else before
+    attempts: list[Attempt] = []
+    trains, rolled_back = not isinstance(config, EvolveStage | RigStage), False
+    if config and trains and context.recipe.steer:
+        attempts, rolled_back = _judged(before, after, context, run)
+    if rolled_back:
+        after, attempts = before, []
+        context.serve(before)
+        context.pool.restore(before.pool or context.folder, run.path)  # a ruined model's outcomes would mislead
+    elif trains:
+        with context.tracker.timed("rollout"):
+            attempts += context.evaluate([s for s in context.splits if not attempts or s != "validation"], "evaluation")
+    evaluation = record_evaluation(attempts, context, run) if attempts else None
+    run.stages = ranks.on_lead(lambda: _finish(planned, context, run, after, evaluation, rolled_back))
+    if context.tracker.mirror:
+        context.tracker.mirror.tables(tables(run, attempts))
+
+
+def _trained(config: StageConfig, context: Context, run: RunDir) -> State:
+    resumed = context.checkpoints.resumed
+    if resumed and resumed.folder.name == TRAINED:
+        if (after := run.state_of(resumed.position)).actor != run.state().actor:
+            context.rollouts.policy.sampler.version -= 1  # the same weights again
+            context.serve(after)
+        return after
+    after = STAGES[config.kind](config, context).run(run.state())
+    made = [folder for name in ("actor", "critic") if (folder := context.folder / name).exists()]
+    context.checkpoint(TRAINED, run.paths_of(after), made)
+    stopping.release(context.hardware.ranks)
+    release_memory()
+    return after
+
+
+def _judged(before: State, after: State, context: Context, run: RunDir) -> tuple[list[Attempt], bool]:
+    """The attempts on validation, and whether they say to roll back."""
+    assert context.recipe.steer
+    if after.actor == before.actor:
+        context.decide(Decision("rollback", "rolled back: it left no weights to go on with"))
+        return [], True
+    with context.tracker.timed("validation"):
+        attempts = context.evaluate(["validation"], "validation")
+    context.tracker.log(context.name, "validation", episode_metrics([attempt.episode for attempt in attempts]))
+    context.decide(decision := judge(last_validation(run), outcomes(attempts, "validation"), context.recipe.steer))
+    return attempts, decision.kind == "rollback"
+
+
+def _finish(
+    planned: Planned, context: Context, run: RunDir, state: State, evaluation: dict[str, Any] | None, rolled_back: bool
+) -> list[dict[str, Any]]:
+    context.pool.save(pool := context.folder / "pool.json", run.path)
+    rows = [row for row in context.tracker.rows if row["stage"] == context.name]
+    about = {
+        "name": context.name,
+        "kind": planned.config.kind if planned.config else "base",
+        "seconds": round(seconds_of(rows), 1),
+        "episodes": episodes_of(rows),
+        "rolled_back": rolled_back,
+        "taught_by": run.stages[-1]["taught_by"] if rolled_back else list(context.taught_by),
+        "weights_version": context.rollouts.policy.sampler.version,
+    }
+    run.finish_stage(about, replace(state, pool=pool), evaluation)
+    return run.stages
+
+
+def _past(planned: Planned, recipe: Recipe, run: RunDir) -> dict[str, Any]:
+    """What a stage's context holds of the stages before it."""
+    known = (run.stages[-1] if run.stages else run.origin() or stamp_of(recipe.model.name))["taught_by"]
+    return {
+        "taught_by": list(dict.fromkeys([*known, *(recipe.teachers(planned.config) if planned.config else ())])),
+        "earlier": [run.stage_folder(stage["name"]) for stage in run.stages if not stage["rolled_back"]],
+        "validated_at": fmean(last_validation(run).values()) if run.stages and recipe.steer else 0.0,
+    }
+
+
+def _start_tracker(stack: ExitStack, run: RunDir, recipe: Recipe, hardware: Hardware, progress: Progress) -> Tracker:
+    lines = hardware.ranks.on_lead(run.metric_lines)
+    tracker = Tracker(None, lines, None, progress)
+    if hardware.ranks.lead:
+        mirror = stack.enter_context(closing(Mirror(recipe.wandb, run.path, run.id, recipe.model_dump(mode="json"))))
+        tracker = Tracker(run.metrics, lines, mirror, progress)
+    finished = {stage["name"] for stage in run.stages}
+    tracker.step = sum(row["stage"] in finished for row in tracker.rows)
+    return tracker

@@ -2,20 +2,21 @@
 
 import json
 import logging
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
 from transformers import PreTrainedModel
 
 from ..configs.schema import Recipe
+from ..envs.families.generate import Split
 from ..envs.logs.rows import Tally
 from ..envs.pool.pool import Pool
 from ..envs.seeds import derive_seed
-from ..envs.storage import atomically
 from ..envs.tasks.task import Task
+from .evaluation.evaluate import Attempt, evaluate
 from .models.actor import load_actor, write_actor
 from .models.architecture import has_plain_attention
 from .models.hardware import Hardware
@@ -26,7 +27,10 @@ from .rollout.loop import TEACHER, Job
 from .rollout.policy import TokenPolicy
 from .rollout.scaffolds import Scaffold
 from .rollout.stream import Pending, Rollouts
+from .steering.decisions import Decision
+from .store.checkpoints import Checkpoints, shared_draft
 from .store.run_dir import State, append_records
+from .store.seals import seal
 from .tracking import Tracker
 
 __all__ = ["Context", "Stage", "State"]
@@ -35,7 +39,10 @@ _log = logging.getLogger(__name__)
 
 class Stage(Protocol):
     def run(self, state: State) -> State:
-        """Finds the sampler holding `state.actor`, and leaves it holding the actor that is returned."""
+        """Finds the sampler holding `state.actor`, and leaves it holding the actor that is returned.
+
+        A stage that ruins the actor, and has no better checkpoint, returns `state` as it came.
+        """
 
 
 @dataclass(frozen=True)
@@ -47,20 +54,38 @@ class Context:
     pool: Pool
     rollouts: Rollouts[TokenPolicy]
     tracker: Tracker
-    held_out: Sequence[Task] = ()
+    splits: Mapping[Split, Sequence[Task]] = field(default_factory=dict)
+    """Those that are held out."""
     taught_by: Sequence[str] = ()
     """What the actor has learned from besides its own episodes, by the end of this stage."""
     earlier: Sequence[Path] = ()
-    """The folders of the stages before this one."""
+    """The folders of the stages before this one that were kept."""
+    validated_at: float = 0.0
+    """The pass rate on validation of the actor that the stage starts from."""
+
+    @property
+    def held_out(self) -> list[Task]:
+        return [task for group in self.splits.values() for task in group]
+
+    @cached_property
+    def checkpoints(self) -> Checkpoints:
+        return Checkpoints(self.folder, self.recipe.checkpoints, self.hardware.ranks)
 
     def seed(self, *parts: object) -> int:
         return derive_seed(self.recipe.run.seed, self.name, *parts)
 
     def roll_out(self, jobs: Sequence[Job], on_done: Callable[[], None] = lambda: None) -> list[Episode]:
-        return self.collect(jobs, self.rollouts.submit(jobs, on_done))
+        self.keep_episodes(episodes := self.collect(jobs, self.rollouts.submit(jobs, on_done)))
+        return episodes
+
+    def evaluate(self, splits: Iterable[Split], label: str) -> list[Attempt]:
+        """`label` names the weights."""
+        tasks, recipe = {split: self.splits[split] for split in splits}, self.recipe
+        name = f"{self.name} {label}".strip()
+        return evaluate(tasks, recipe.eval, recipe.run.seed, self.rollouts, self.tracker.progress, name)
 
     def collect(self, jobs: Sequence[Job], pending: Pending[Episode]) -> list[Episode]:
-        """Waits for training tasks, and records their outcomes in the pool and their episodes on disk."""
+        """Waits for training tasks, and records their outcomes in the pool."""
         with self.tracker.timed("rollout"):
             episodes = pending.result()
         for job, episode in zip(jobs, episodes, strict=True):
@@ -68,9 +93,16 @@ class Context:
             self.pool.record(job.task, episode.trajectory.verdict.outcome, helped)
             if episode.trajectory.stop == "wrapper" and self.pool.unwrap(job.task.name):
                 _log.warning("%s goes on without its wrappers: %s", job.task.name, episode.trajectory.verdict.reason)
-        self.keep("episodes", ({"step": self.tracker.step, **episode.record()} for episode in episodes))
-        self.keep_trajectories("episodes", episodes)
         return episodes
+
+    def keep_episodes(self, episodes: Sequence[Episode], notes: Mapping[Episode, dict[str, Any]] | None = None) -> None:
+        step, notes = self.tracker.step, notes or {}
+        self.keep("episodes", ({"step": step, **notes.get(episode, {}), **episode.record()} for episode in episodes))
+        self.keep_trajectories("episodes", episodes)
+
+    def decide(self, decision: Decision) -> None:
+        self.keep("decisions", [asdict(decision)])
+        _log.log(logging.WARNING if decision.kind == "rollback" else logging.INFO, "%s: %s", self.name, decision.text)
 
     def keep_trajectories(self, name: str, episodes: Sequence[Episode]) -> None:
         """As ATIF, a document a line."""
@@ -102,6 +134,11 @@ class Context:
         with self.tracker.timed("sync"):
             self.rollouts.policy.sampler.load(Weights(actor, self.hardware.ranks))
 
+    def serve(self, state: State) -> None:
+        """Gives the sampler a stored actor."""
+        with self.rollouts.policy.sampler.asleep():
+            self.publish(self.load_actor(state))
+
     def save_actor(self, model: PreTrainedModel) -> str:
         # Not pass_env or kind: a model that is shared must not open the host to tasks.
         kept = {"rollout": True, "eval": True, "sandbox": {"max_output_bytes", "command_timeout_s"}}
@@ -112,11 +149,28 @@ class Context:
 
     def save(self, name: str, write: Callable[[Path], None]) -> Path:
         """All ranks call `write`, of which the lead's fills a folder. It appears whole or not at all."""
-        path, ranks = self.folder / name, self.hardware.ranks
-        with atomically(path) if ranks.lead else nullcontext(path) as draft:
+        with shared_draft(path := self.folder / name, self.hardware.ranks) as draft:
             write(draft)
-        ranks.wait()
+            seal(draft, "*.safetensors", self.hardware.ranks)
         return path
+
+    def checkpoint(
+        self,
+        step: int | str,
+        position: dict[str, Any],
+        needs: Iterable[Path],
+        write: Callable[[Path], None] = lambda _: None,
+    ) -> None:
+        """With the pool, and how far the record has come. All ranks call `write` to add the weights."""
+
+        def fill(folder: Path) -> None:
+            write(folder)
+            self.hardware.ranks.on_lead(lambda: self.pool.save(folder / "pool.json", self.folder.parent.parent))
+
+        version, others = self.rollouts.policy.sampler.version, [str(path.relative_to(self.folder)) for path in needs]
+        about = {"next_row": self.tracker.step, "weights_version": version, "position": position, "needs": others}
+        with self.tracker.timed("checkpoint"):
+            self.checkpoints.save(step, about, fill)
 
     def packer(self, model: PreTrainedModel) -> Packer:
         budget = self.recipe.model.micro_batch_tokens if has_plain_attention(model) else 0

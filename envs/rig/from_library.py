@@ -7,7 +7,7 @@ from typing import Any
 from ...configs.growth import Rig as RigConfig
 from ..tasks.task import Wrapping
 from ..terminal.syntax import programs
-from ..wrappers.easier import in_small_steps, reference_statements, work_in
+from ..wrappers.easier import reference_statements, work_in
 from ..wrappers.kinds import Setup
 from ..wrappers.stack import LIBRARY, kind_of
 from .diagnosis import diagnose

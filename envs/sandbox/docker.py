@@ -6,12 +6,14 @@ import signal
 import tarfile
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
+from ...configs.errors import MachineError
 from ...configs.sandbox import Sandbox as SandboxConfig
 from ..images.source import ImageSettings, Source, agent_source, verifier_source
 from ..tasks.task import Artifact, Step, Task
@@ -152,8 +154,10 @@ class Docker:
                 self._engine.api.ping()
                 built = images.obtain(source, self._task.environment.build_timeout_s)
                 config = self._engine.api.inspect_image(built.tag)["Config"] or {}
-        except EngineGone:
+        except EngineGone as error:
             rest(self._engine)
+            if choose_engine(self._config).rests_until > time.monotonic():  # or every episode would be an error
+                raise MachineError(f"{error}\nStart Docker again, then repeat the command.") from error
             raise
         return (images.without_volumes(built) if config.get("Volumes") else built).tag, ImageSettings.read(config)
 

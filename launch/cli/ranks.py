@@ -66,6 +66,8 @@ def _run_under_torchrun(ranks: int, nodes: int, meet_at: str | None) -> NoReturn
 
     os.environ.setdefault("OMP_NUM_THREADS", str(max(1, len(os.sched_getaffinity(0)) // ranks)))
     logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)  # the ranks have said what went wrong
+    # On a signal a rank finishes its update and saves, which can take longer than the 30 s that it would be given.
+    os.environ.setdefault("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", "1800")
     address = ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
     if nodes > 1:
         address = [f"--nnodes={nodes}", "--rdzv-backend=c10d", f"--rdzv-endpoint={meet_at}", "--rdzv-id=termrise"]

@@ -9,17 +9,20 @@ from ...configs.schema import Recipe
 from ...configs.stages import EvolveStage, RigStage, RsrStage, SftStage, StageConfig
 from ...envs.author.client import describe_counts
 from ...envs.pool.sources import Sources
+from ...training.store.branch import earlier_names
 from .console import show, table
 
 
 def plan(recipe: Recipe, sources: Sources, memory: Sequence[str]) -> str:
     """As YAML comments, so that a dry run's output is itself a recipe."""
     counts = ", ".join(f"{count} {split}" for split, count in sources.counts().items())
+    names = recipe.stage_names(earlier_names(recipe))
     lines = [
         "Plan, with an evaluation after every stage that trains:",
         f"  tasks: {counts}, before the gate; {len(sources.broken)} skipped",
-        "  base: evaluation only",
-        *(f"  {name}: {_describe(stage)}" for name, stage in zip(recipe.stage_names(), recipe.stages, strict=True)),
+        f"  base: evaluation only{f', of {recipe.run.branch_from}' if recipe.run.branch_from else ''}",
+        *(f"  {name}: {_describe(stage)}" for name, stage in zip(names, recipe.stages, strict=True)),
+        *_steering(recipe),
         *memory,
     ]
     return "\n".join(f"# {line}" for line in "\n".join(lines).splitlines())
@@ -30,7 +33,7 @@ def show_stages(stages: Sequence[dict[str, Any]]) -> None:
     rows = []
     for stage in stages:
         result = stage["eval"]
-        gain = _gain(result["vs_previous"]) if result.get("vs_previous") else ""
+        gain = _gain(result["vs_previous"]) if result.get("vs_previous") else "rolled back" * stage["rolled_back"]
         rows.append((stage["name"], _rate(result), gain, result["errors"], f"{stage['seconds'] / 60:.1f}"))
     table(("stage", f"test, n={stages[0]['eval']['n']} (95%)", "paired gain (95%)", "errors", "minutes"), rows)
     parts = [_parts(stage["eval"]) for stage in stages]
@@ -104,6 +107,18 @@ def _parts(result: dict[str, Any]) -> dict[str, Any]:
 def _rate(result: dict[str, Any]) -> str:
     low, high = result["ci95"]
     return f"{result['pass_rate']:.1%} ({100 * low:.1f}, {100 * high:.1f})"
+
+
+def _steering(recipe: Recipe) -> list[str]:
+    if not (steer := recipe.steer):
+        return []
+    lines = ["Each stage ends on its best checkpoint by validation, and is rolled back if it does harm."]
+    limits = [
+        f"{limit:g} {unit}"
+        for limit, unit in ((steer.max_minutes, "minutes"), (steer.max_episodes, "episodes"))
+        if limit
+    ]
+    return lines + [f"The run chooses among these stages until it has spent {' or '.join(limits)}."] * bool(limits)
 
 
 def _describe(stage: StageConfig) -> str:

@@ -1,5 +1,7 @@
 """`termrise train`. It checks all that it can before torch is imported."""
 
+import signal
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -39,10 +41,30 @@ def train(
         return
     with start_ranks(recipe, nodes, meet_at) as hardware:
         from ...training import runner
+        from ...training.stopping import Stopped
 
-        stages = runner.train(recipe, sources, hardware, progress)
+        opened: list[Path] = []
+        try:
+            stages = runner.train(recipe, sources, hardware, progress, lambda run: opened.append(run.path))
+        except Stopped as stop:
+            if hardware.ranks.lead:
+                say(f"stopped by {signal.Signals(stop.number).name}; the same command goes on from here")
+            sys.exit(128 + stop.number)
+        finally:
+            if opened and hardware.ranks.lead:
+                _write_report(opened[0])
     if not hardware.ranks.lead:
         return
     tables.show_stages(stages)
     if actor := stages[-1]["actor"]:
         say(f"the trained model is in {Path(recipe.run.dir) / actor}")
+
+
+def _write_report(run: Path) -> None:
+    """Also of a run that has stopped or failed, whose own error this must not hide."""
+    from ..report.page import write_report
+
+    try:
+        say(f"the report is {write_report([run])}")
+    except (UserError, OSError) as error:
+        say(f"warning: no report was written: {error}")

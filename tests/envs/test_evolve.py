@@ -10,20 +10,20 @@ from pathlib import Path
 import pytest
 
 from scripted import chat_server, trajectory
-from termrise.configs.sandbox import Sandbox
-from termrise.envs.logs.write_atif import to_atif
-from termrise.envs.tasks.gate import gate
-from termrise.envs.tasks.task import Wrapping
 from termrise.configs.errors import MachineError, UserError
 from termrise.configs.growth import DIRECTIONS
+from termrise.configs.sandbox import Sandbox
 from termrise.configs.schema import Recipe
 from termrise.envs.evolve.folder import Evolution, yields
 from termrise.envs.families.catalogue import FAMILIES, HELD_OUT
 from termrise.envs.families.compose import compose
 from termrise.envs.families.generate import generate
 from termrise.envs.families.growth import grown
+from termrise.envs.logs.write_atif import to_atif
 from termrise.envs.progress import no_progress
+from termrise.envs.tasks.gate import gate
 from termrise.envs.tasks.read import read_task, read_tasks
+from termrise.envs.tasks.task import Wrapping
 from termrise.envs.tasks.write import write_task
 
 EXAMPLES = Path(__file__).parents[2] / "examples/tasks"

@@ -111,7 +111,10 @@ def test_the_recipe_divides_a_nodes_gpus(keys, gpus, launched, expected):
 @pytest.mark.slow
 def test_two_ranks_evolve_and_rig_their_pools_alike(launch, easy_recipe, tmp_path):
     rpr = "{kind: rpr, advantage: grpo, steps: 1, tasks_per_step: 2, rollouts_per_task: 2}"
-    keys = ["tasks={builtin: {train: 2, test: 1, unseen_phrasing: 0, unseen_family: 0}}", "rig={rollouts: 2, rounds: 1}"]
+    keys = [
+        "tasks={builtin: {train: 2, test: 1, unseen_phrasing: 0, unseen_family: 0}}",
+        "rig={rollouts: 2, rounds: 1}",
+    ]
     keys += [f"stages=[{{kind: evolve}}, {rpr}, {{kind: rig}}]", "pool={scheduler: lineage, evolve_ahead: true}"]
     result = launch("torchrun", "-m", "termrise.launch", "train", easy_recipe, *keys)
     assert result.returncode == 0, result.stderr[-6000:]

@@ -3,15 +3,10 @@ import shutil
 from pathlib import Path
 
 import pytest
-import torch
 import yaml
-from safetensors.torch import load_file
 
 from scripted import read_lines
 from termrise.configs.errors import UserError
-from termrise.configs.loader import load_recipe
-from termrise.training.rpr.stage import Rpr
-from termrise.training.store.run_dir import State, open_run_dir
 
 EXAMPLES = Path(__file__).parents[2] / "examples/tasks"
 
@@ -108,49 +103,3 @@ def test_a_folder_of_tasks_trains_and_its_model_is_evaluated(cli, recipe_file, t
     paired = json.loads(cli("compare", tmp_path / "run", tmp_path / "out", "--json").stdout.splitlines()[-1])
     assert (paired["n"], paired["b"]["unpaired"]) == (1, 2)
     assert paired["a"]["taught_by"] == paired["b"]["taught_by"] == ["the dataset chats.jsonl"]
-
-
-def test_an_interrupted_run_resumes_and_ends_like_an_unbroken_one(train, recipe_file, tmp_path, monkeypatch):
-    def interrupt(stage, step, episodes, train_actor, original=Rpr._step):
-        if (stage._context.name, step) == ("rpr-2", 1):
-            raise KeyboardInterrupt
-        return original(stage, step, episodes, train_actor)
-
-    train(recipe_file, f"run.dir={tmp_path / 'unbroken'}")
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Rpr, "_step", interrupt)
-        train(recipe_file)
-    (tmp_path / "run").rename(tmp_path / "moved")
-    assert [stage["name"] for stage in train(recipe_file, f"run.dir={tmp_path / 'moved'}")] == [
-        "base",
-        "rpr-1",
-        "rpr-2",
-    ]
-
-    def outcome(run):
-        rows = [{k: v for k, v in row.items() if "seconds" not in k} for row in read_lines(run / "metrics.jsonl")]
-        return rows, [load_file(run / f"stages/rpr-2/{model}/model.safetensors") for model in ("actor", "critic")]
-
-    (rows, weights), (expected_rows, expected_weights) = outcome(tmp_path / "moved"), outcome(tmp_path / "unbroken")
-    assert rows == expected_rows
-    assert rows[-2]["actor/grad_norm"] > 0
-    torch.testing.assert_close(weights, expected_weights, atol=0, rtol=0)
-
-
-def test_a_run_directory_is_never_shared_or_overwritten(recipe_file, tmp_path):
-    def reopen(*overrides):
-        with open_run_dir(load_recipe(recipe_file, overrides)) as run:
-            return run.stages
-
-    with open_run_dir(load_recipe(recipe_file)) as run:
-        run.finish_stage("base", 0, State(run.state().actor), {})
-        with pytest.raises(UserError, match="another process is running"):
-            reopen()
-    assert len(reopen("stages.0.actor_lr=0.5", "rollout.concurrency=3")) == 1
-    with pytest.raises(UserError, match=r"run\.seed: was 0, is 1"):
-        reopen("run.seed=1")
-    with pytest.raises(UserError, match="is not a termrise run"):
-        reopen(f"run.dir={tmp_path}")
-    (tmp_path / "run/summary.json").write_text('{"format_version": 2}')
-    with pytest.raises(UserError, match="has format version 2"):
-        reopen()

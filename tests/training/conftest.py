@@ -46,10 +46,10 @@ def make_context(tmp_path, make_task, tokenizer, tiny_folder, cpu):
         rollouts = stack.enter_context(
             closing(Rollouts(recipe.rollout, policy, partial(open_env, config=recipe.sandbox), cpu.ranks))
         )
-        tracker = Tracker(tmp_path / "metrics.jsonl", 0, Mirror(recipe.wandb, tmp_path, "", {}), no_progress)
+        tracker = Tracker(tmp_path / "metrics.jsonl", (), Mirror(recipe.wandb, tmp_path, "", {}), no_progress)
         tasks = tasks or [make_task(files)]
         pool = Pool(tasks, {task.name: 0 for task in tasks}, recipe.pool)
-        return Context("stage", tmp_path, recipe, cpu, pool, rollouts, tracker, held_out)
+        return Context("stage", tmp_path, recipe, cpu, pool, rollouts, tracker, {"test": held_out})
 
     with ExitStack() as stack:
         yield make

@@ -35,7 +35,7 @@ def test_an_offline_run_keeps_a_point_whose_step_goes_back(tmp_path):
 
 def test_a_wandb_failure_does_not_stop_the_record(tmp_path, caplog):
     mirror = Mirror(Wandb(mode="offline", project="not/a/valid:name"), tmp_path, "abc", {})
-    Tracker(tmp_path / "metrics.jsonl", 0, mirror, no_progress).log("stage", "ppo", {"a": 1, "b": float("nan")})
+    Tracker(tmp_path / "metrics.jsonl", (), mirror, no_progress).log("stage", "ppo", {"a": 1, "b": float("nan")})
     (row,) = read_lines(tmp_path / "metrics.jsonl")
     assert (row["a"], row["b"]) == (1, None)
     assert "W&B is off" in caplog.text

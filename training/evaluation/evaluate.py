@@ -42,7 +42,7 @@ def evaluate(
     tasks = [(split, task) for split, group in splits.items() for task in group]
     jobs = [eval_job(task, config, seed) for _, task in tasks]
     with progress(f"{name} evaluation", len(jobs)) as advance:
-        episodes = rollouts.submit(jobs, advance).result()
+        episodes = rollouts.submit(jobs, advance, name).result()
     return [Attempt(split, task, episode) for (split, task), episode in zip(tasks, episodes, strict=True)]
 
 

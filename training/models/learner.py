@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from .hardware import Hardware
+from .optimiser_state import OptimiserState
 from .packing import Pack
 from .zero import zero_config
 
@@ -115,9 +117,21 @@ class Learner:
             set_master = safe_set_full_fp32_param if own is parameter else safe_set_local_fp32_param
             set_master(parameter, torch.full(own.shape, value, device=self._hardware.device))
 
+    def write(self, folder: Path, name: str) -> None:
+        with self.resident():
+            self._state().write(folder, name)
+
+    def read(self, folder: Path, name: str) -> None:
+        with self.resident():
+            self._state().read(folder, name)
+
     def close(self) -> None:
         if self._zero:  # its hooks would otherwise keep the model's memory for the rest of the run
             self.model.destroy()
+
+    def _state(self) -> OptimiserState:
+        zero = self.model.optimizer if self._zero else None
+        return OptimiserState(self.module, self._optimizer, self._hardware.ranks, zero)
 
     def _move(self, device: torch.device | None) -> None:
         """To the device, or with None to host memory."""

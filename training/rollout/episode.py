@@ -6,11 +6,13 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import TypeAdapter
 
 from ...envs.logs.write_atif import Usage, to_atif
 from ...envs.trajectory import Trajectory
 
 SpanKind = Literal["prompt", "scaffolding", "reply", "inserted", "observation"]
+_TRAJECTORY = TypeAdapter(Trajectory)
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,8 +85,17 @@ class Episode:
 
     def record(self) -> dict[str, Any]:
         def plain(span: Span) -> dict[str, Any]:
-            sampled = {"logprobs": span.logprobs.tolist(), "versions": span.versions.tolist()}
+            sampled = {"logprobs": np.nan_to_num(span.logprobs).tolist(), "versions": span.versions.tolist()}
             return {"kind": span.kind, "ids": span.ids.tolist(), **(sampled if span.kind == "reply" else {})}
 
         segments = [[plain(span) for span in segment.spans] for segment in self.segments]
         return {**asdict(self.trajectory), "retries": self.retries, "segments": segments}
+
+    @staticmethod
+    def from_record(record: dict[str, Any]) -> "Episode":
+        def span(plain: dict[str, Any]) -> Span:
+            arrays = (("ids", np.int32), ("logprobs", np.float32), ("versions", np.int32))
+            return Span(plain["kind"], *(np.array(plain.get(name, ()), dtype) for name, dtype in arrays))
+
+        segments = tuple(Segment(tuple(map(span, spans))) for spans in record["segments"])
+        return Episode(_TRAJECTORY.validate_python(record), segments, record["retries"])

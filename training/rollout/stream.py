@@ -4,15 +4,18 @@ import asyncio
 import math
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
 from ...configs.schema import Rollout
+from ...envs.digests import digest
 from ...envs.env import Env
 from ...envs.tasks.task import Task
 from ..models.hardware import release_threads
 from ..ranks import Ranks
+from ..stopping import Stopped, asked
+from ..store.journal import Journal
 from .episode import Episode
 from .loop import Job, run_episode
 from .policy import Policy
@@ -21,6 +24,18 @@ from .protocols.choice import make_protocol
 T = TypeVar("T")
 R = TypeVar("R")
 P = TypeVar("P", bound=Policy, covariant=True)
+
+
+@dataclass(frozen=True)
+class Memo(Generic[R]):
+    """How a batch's results go into the journal and come back."""
+
+    about: object
+    """All that tells the batch from the stage's others."""
+    dump: Callable[[R], Any]
+    load: Callable[[Any], R]
+    failed: Callable[[R], bool] = lambda _: False
+    """Such a result is kept only once the batch has ended with a better one, since an outage may be its cause."""
 
 
 @dataclass(frozen=True)
@@ -33,8 +48,19 @@ class Pending(Generic[R]):
     def result(self) -> list[R]:
         """Waits for all of it, and gives it to every rank in the items' order."""
         release_threads()
-        results = {index: result for share in self._ranks.gather(self._own.result()) for index, result in share.items()}
+        while not asked() and not wait([self._own], 0.2).done:
+            pass
+        own = asked() or self._own.result()
+        self.cancel()
+        results: dict[int, R] = {}
+        for share in self._ranks.gather(own):
+            if isinstance(share, int):
+                raise Stopped(share)
+            results |= share
         return [results[index] for index in range(len(results))]
+
+    def cancel(self) -> None:
+        self._own.cancel()
 
 
 class Rollouts(Generic[P]):
@@ -42,6 +68,7 @@ class Rollouts(Generic[P]):
 
     def __init__(self, config: Rollout, policy: P, make_env: Callable[[Task], Env], ranks: Ranks) -> None:
         self.policy = policy
+        self.journal: Journal | None = None
         self.protocol = make_protocol(config)
         self._config, self._make_env, self._ranks = config, make_env, ranks
         self._concurrency = math.ceil(config.concurrency / ranks.size)
@@ -50,34 +77,59 @@ class Rollouts(Generic[P]):
         self._thread = threading.Thread(target=self._loop.run_forever, name="rollouts", daemon=True)
         self._thread.start()
 
-    def submit(self, jobs: Sequence[Job], on_done: Callable[[], None] = lambda: None) -> Pending[Episode]:
-        """Every job's episode. None is dropped for being slow."""
-        return self.map(self.episode, jobs, on_done)
+    def submit(
+        self, jobs: Sequence[Job], on_done: Callable[[], None] = lambda: None, label: str = ""
+    ) -> Pending[Episode]:
+        """Every job's episode. None is dropped for being slow. `label` tells apart batches of the same jobs."""
+        about = label, [(job.task.name, job.task.wrappers, job.seed) for job in jobs]
+        memo = Memo(about, Episode.record, Episode.from_record, lambda e: e.trajectory.verdict.outcome == "error")
+        return self.map(self.episode, jobs, on_done, memo)
 
-    def map(self, work: Callable[[T], Awaitable[R]], items: Sequence[T], on_done: Callable[[], None]) -> Pending[R]:
+    def map(
+        self,
+        work: Callable[[T], Awaitable[R]],
+        items: Sequence[T],
+        on_done: Callable[[], None],
+        memo: Memo[R] | None = None,
+    ) -> Pending[R]:
         """Runs anything that needs the policy, `rollout.concurrency` items at a time, earlier submissions first.
 
         Each item runs on one rank only, so `work` must return all that it finds.
         """
         own = list(enumerate(items))[self._ranks.rank :: self._ranks.size]
-        queue = iter(own)
-        results: dict[int, R] = {}
+        journal, batch = self.journal, digest(memo and memo.about)
+        results: dict[int, R] = journal.recall(batch, set(dict(own)), memo.load) if journal and memo else {}
+        due = [(index, item) for index, item in own if index not in results]
+        queue = iter(due)
+
+        def count(index: int) -> None:
+            for _ in items[index : index + self._ranks.size]:  # the other ranks keep about the same pace
+                on_done()
+
+        def keep(index: int, failed: bool) -> None:
+            # After a signal an episode may have failed only because its sandbox had one too.
+            if journal and memo and memo.failed(results[index]) == failed and not asked():
+                journal.keep(batch, index, memo.dump(results[index]))
 
         async def worker() -> None:
             async with self._places:
                 with self.policy.seat():
                     for index, item in queue:
                         results[index] = await work(item)
-                        for _ in items[index : index + self._ranks.size]:  # the other ranks keep about the same pace
-                            on_done()
+                        keep(index, failed=False)
+                        count(index)
 
         async def run() -> dict[int, R]:
+            for index in results:
+                count(index)
             try:
                 async with asyncio.TaskGroup() as group:
-                    for _ in range(min(self._concurrency, len(own))):
+                    for _ in range(min(self._concurrency, len(due))):
                         group.create_task(worker())
             except ExceptionGroup as errors:
                 raise errors.exceptions[0] from None
+            for index, _ in due if memo and not all(map(memo.failed, results.values())) else ():
+                keep(index, failed=True)
             return results
 
         return Pending(asyncio.run_coroutine_threadsafe(run(), self._loop), self._ranks)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 import torch
@@ -37,6 +38,16 @@ class Batch:
             tokens = slice(sum(self.lengths[:first]), sum(self.lengths[:end]))
             weights = episode_mean_weights(self.lengths[first:end], len(indices))
             yield Minibatch(self._packer(segments), tokens, weights.to(self._packer.device))
+
+    def at_turns(self, values: Tensor) -> Iterator[list[float | None]]:
+        """values [tokens] -> for each episode, the value before each turn's reply. A summary's calls are no turns."""
+        parts = values.nan_to_num().cpu().split(self.lengths)
+        for episode, own, lengths in zip(self._episodes, parts, self.turn_lengths, strict=True):
+            calls = accumulate(
+                1 + len(turn.handoff.asides if turn.handoff else ()) for turn in episode.trajectory.turns
+            )
+            starts = [0, *accumulate(lengths)]
+            yield [round(float(own[starts[call - 1]]), 4) if call <= len(lengths) else None for call in calls]
 
     @torch.no_grad()
     def predict(self, model: Callable[[Pack], Tensor]) -> Tensor:

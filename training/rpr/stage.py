@@ -1,11 +1,12 @@
 """The RPR stage. Each step is: roll out, score, advantages, update."""
 
+import logging
 import math
-from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from itertools import groupby
 from statistics import fmean
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,52 +14,94 @@ from torch import Tensor
 from ...configs.errors import MachineError, UserError
 from ...configs.plugins import resolve
 from ...configs.stages import RprStage
+from ...envs.pool.pool import Pool
 from ...rewards.divisors import Divisors
 from ...rewards.functions import REWARDS
+from ..course import Course
 from ..growth.evolve import Grower
 from ..models.actor import Actor
 from ..models.critic import Critic
 from ..models.learner import Learner
 from ..rollout.episode import Episode
-from ..rollout.loop import Job
-from ..rollout.messages import Sampling
-from ..rollout.stream import Pending
 from ..stage import Context, State
-from ..tracking import Metrics, episode_metrics, prefixed
+from ..steering.alarms import Alarms
+from ..steering.decisions import Cost
+from ..tracking import Metrics, episode_metrics, prefixed, seconds_of
 from . import maths
 from .batch import Batch
+from .batches import Batches
 from .update import update_actor, update_critic
+
+_log = logging.getLogger(__name__)
 
 
 class Rpr:
     def __init__(self, config: RprStage, context: Context) -> None:
         self._config, self._context = config, context
         self._reward = resolve(config.reward, REWARDS, "reward")
-        self._divisors = Divisors(context.pool.checks_by_family, config.divisors)
+        self._grower = Grower(context) if context.recipe.pool.evolve_ahead else None
+        self._alarms = Alarms([row for row in context.tracker.rows if row["stage"] == context.name])
 
     def run(self, state: State) -> State:
         config, context = self._config, self._context
         sampler = context.rollouts.policy.sampler
+        self._cold = config.advantage == "gae" and (config.critic.cold_start or not state.critic)
+        warmup, first_ppo = config.critic.warmup_steps * self._cold, config.critic_only_steps(self._cold)
+        steps = warmup + config.steps
+        self._course = course = Course(context, steps, sampler.asleep)
+        self._divisors = Divisors(course.notes.setdefault("checks", _checks(context.pool)), config.divisors)
         with sampler.asleep():
             self._build(state)
-        warmup = config.critic.warmup_steps if self._critic and config.critic.cold_start else 0
-        first_actor_step = warmup + config.critic.calibration_steps if self._critic else 0
-        steps = warmup + config.steps
-        grower, grown = Grower(context) if context.recipe.pool.evolve_ahead else None, {}
-        with context.tracker.progress(context.name, steps) as advance:
-            for step, episodes in enumerate(self._batches(steps)):
-                if grower:
-                    grower.start(context.pool.promising())
-                phase = "warmup" if step < warmup else "calibration" if step < first_actor_step else "ppo"
-                with sampler.asleep():
-                    metrics = self._step(step, episodes, train_actor=phase == "ppo")
-                if grower:
-                    grown = grower.take(wait=context.recipe.run.deterministic or step == steps - 1)
-                drawn = context.pool.metrics(dict.fromkeys(episode.trajectory.task for episode in episodes))
-                context.tracker.log(context.name, phase, metrics | prefixed("pool", drawn | grown))
+        course.begin({"actor": self._actor} | ({"critic": self._critic} if self._critic else {}), self._publish, False)
+        if course.notes.get("published"):
+            sampler.version -= 1  # the same weights again
+            self._publish()
+
+        batches = Batches(config, context, steps, course.notes.setdefault("drawn", []))
+        every = context.recipe.steer.validate_every if context.recipe.steer else 1
+        with course, context.tracker.progress(context.name, max(0, steps - course.step)) as advance:
+            while course.goes_on(course.step > first_ppo and (course.step - first_ppo) % every == 0, self._cost()):
+                phase = "warmup" if course.step < warmup else "calibration" if course.step < first_ppo else "ppo"
+                self._learn_from(batches.collect(course.step), phase, last=course.step == steps - 1)
+                course.step += 1
                 advance()
+            batches.cancel()
+            usable = course.settle()
+        if self._grower:
+            self._grower.take(wait=True)
         with sampler.asleep():
-            return self._finish(state)
+            state = self._save(state) if usable and course.step > first_ppo else state
+            for learner in filter(None, (self._actor, self._critic, self._reference)):
+                learner.close()
+        return state
+
+    def _learn_from(self, episodes: Sequence[Episode], phase: str, last: bool) -> None:
+        context, grower = self._context, self._grower
+        if grower:
+            grower.start(context.pool.promising())
+        self._notes: dict[Episode, dict[str, Any]] = {}
+        try:
+            with context.rollouts.policy.sampler.asleep():
+                metrics = self._step(self._course.step, episodes, train_actor=phase == "ppo")
+        finally:  # those of a step that failed are the evidence
+            context.keep_episodes(episodes, self._notes)
+        grown = grower.take(wait=context.recipe.run.deterministic or last) if grower else {}
+        drawn = context.pool.metrics(dict.fromkeys(episode.trajectory.task for episode in episodes))
+        context.tracker.log(context.name, phase, metrics | prefixed("pool", drawn | grown))
+        for alarm in self._alarms.after(row := context.tracker.rows[-1]):
+            context.keep("alarms", [{"step": row["step"], **asdict(alarm)}])
+            _log.warning("%s: %s. Likely cause: %s. Remedy: %s.", context.name, alarm.text, alarm.cause, alarm.remedy)
+
+    def _cost(self) -> Cost:
+        """Of one more step."""
+        rows = [
+            row for row in self._context.tracker.rows[-2:] if row["stage"] == self._context.name and "reward" in row
+        ]
+        return Cost(seconds_of(rows[-1:]), self._config.tasks_per_step * self._config.rollouts_per_task)
+
+    def _publish(self) -> None:
+        with self._context.rollouts.policy.sampler.asleep(), self._actor.resident():
+            self._context.publish(self._model)
 
     def _build(self, state: State) -> None:
         config, context = self._config, self._context
@@ -67,7 +110,7 @@ class Rpr:
         self._packer = context.packer(self._model)
         self._critic = self._reference = None
         if config.advantage == "gae":  # first, while the actor's layers are as they were loaded
-            if state.critic:
+            if state.critic and not self._cold:
                 critic = Critic.load(state.critic, self._model, hardware, settings)
             else:
                 critic = Critic.start(self._model, config.critic.layers, hardware, settings)
@@ -82,24 +125,13 @@ class Rpr:
         if config.kl_coef:
             self._reference = Learner(Actor(context.load_actor(state), hardware, config.temperature), hardware)
 
-    def _finish(self, state: State) -> State:
+    def _save(self, state: State) -> State:
         with self._actor.resident():
             state = replace(state, actor=self._context.save_actor(self._model))
         if self._critic:
             with self._critic.resident():
                 state = replace(state, critic=self._context.save("critic", self._critic.module.write))
-        for learner in filter(None, (self._actor, self._critic, self._reference)):
-            learner.close()
         return state
-
-    def _batches(self, steps: int) -> Iterator[list[Episode]]:
-        """Each step's episodes, started `max_staleness` steps early, so that no token is older than that."""
-        under_way: deque[tuple[list[Job], Pending[Episode]]] = deque()
-        for step in range(steps):
-            for ahead in range(step + len(under_way), min(steps, step + self._config.max_staleness + 1)):
-                jobs = self._draw(ahead)
-                under_way.append((jobs, self._context.rollouts.submit(jobs)))
-            yield self._context.collect(*under_way.popleft())
 
     def _step(self, step: int, attempted: Sequence[Episode], train_actor: bool) -> Metrics:
         timed = self._context.tracker.timed
@@ -118,16 +150,19 @@ class Rpr:
             )
         rewards = [self._reward(e.trajectory.verdict, self._divisors.of(e.trajectory.family)) for e in episodes]
         metrics |= _reward_metrics(episodes, rewards)
+        self._notes = {episode: {"reward": reward} for episode, reward in zip(episodes, rewards, strict=True)}
         batch = Batch(episodes, self._packer)
         metrics["staleness"] = self._context.rollouts.policy.sampler.version - int(batch.versions.min())
         if self._critic:
             with timed("critic"), self._critic.resident():
-                if step == 0 and self._config.critic.cold_start:
+                if step == 0 and self._cold:
                     # From zero, Adam overshoots the mean and swings about it for many steps.
                     self._critic.fill(self._critic.module.head.bias, fmean(rewards))
                 values = batch.predict(self._critic.model)
                 advantages, targets = self._gae(batch, values, rewards)
                 update = update_critic(self._critic, batch, values, targets, self._config.critic)
+            for episode, own in zip(episodes, batch.at_turns(values), strict=True):
+                self._notes[episode]["values"] = own
             metrics |= prefixed("critic", asdict(update))
             metrics["explained_variance"] = maths.explained_variance(values, targets)
         else:
@@ -135,22 +170,6 @@ class Rpr:
         if train_actor:
             metrics |= self._train_actor(batch, advantages)
         return metrics
-
-    def _draw(self, step: int) -> list[Job]:
-        config, context = self._config, self._context
-        weights = {family: self._mixedness(family) for family in context.pool.families} if config.favour_mixed else None
-        tasks = context.pool.draw(config.tasks_per_step, context.seed(step), weights)
-        return [
-            Job(task, context.seed(step, task.name, draw, attempt), Sampling(config.temperature))
-            for draw, task in enumerate(tasks)
-            for attempt in range(config.rollouts_per_task)
-        ]
-
-    def _mixedness(self, family: str) -> float:
-        """The variance of the family's recent outcomes, smoothed so that no family is ever left out."""
-        passes, attempts = self._context.pool.recent(family)
-        rate = (passes + 0.5) / (attempts + 1)
-        return rate * (1 - rate)
 
     def _gae(self, batch: Batch, values: Tensor, rewards: Sequence[float]) -> tuple[Tensor, Tensor]:
         episodes = zip(values.cpu().split(batch.lengths), batch.turn_lengths, rewards, strict=True)
@@ -172,7 +191,9 @@ class Rpr:
             with context.tracker.timed("actor"):
                 result = update_actor(self._actor, batch, advantages, reference_logprobs, self._config)
             gap = self._check_gap(batch, result.old_logprobs)
-            context.publish(self._model)
+            if not self._course.ruined:
+                context.publish(self._model)
+                self._course.notes["published"] = True
         measured = {
             "logprob_gap": gap,
             "entropy": result.entropy,
@@ -184,14 +205,19 @@ class Rpr:
     def _check_gap(self, batch: Batch, logprobs: Tensor) -> float:
         """On the newest tokens. They are of the present weights, unless overlap has left the batch none."""
         gap = float((logprobs - batch.sampler_logprobs)[batch.versions == batch.versions.max()].abs().mean())
-        if gap > self._config.max_logprob_gap:
+        if not gap <= self._config.max_logprob_gap:
             stale = "max_staleness, " if self._config.max_staleness else ""
-            raise MachineError(
-                f"{self._context.name}: the sampler's and the trainer's log-probs differ by {gap:.2f} a token, above "
-                f"max_logprob_gap. The likely cause is {stale}low precision (try model.precision=fp32), or a sampler "
-                "with other weights or another temperature. The weights of this stage were not saved."
+            self._course.abandon(
+                f"the sampler's and the trainer's log-probs differ by {gap:.2f} a token, above max_logprob_gap. The "
+                f"likely cause is {stale}low precision (try model.precision=fp32), too high an actor_lr, or a sampler "
+                "with other weights or another temperature. The weights of this step were not saved."
             )
         return gap
+
+
+def _checks(pool: Pool) -> dict[str, list[int]]:
+    """A copy, since the pool may grow during the stage."""
+    return {family: list(counts) for family, counts in pool.checks_by_family.items()}
 
 
 def _reward_metrics(episodes: Sequence[Episode], rewards: Sequence[float]) -> Metrics:

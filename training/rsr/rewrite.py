@@ -4,6 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
+
+from pydantic import TypeAdapter
 
 from ...configs.stages import Rewrite
 from ..prompts import prompt
@@ -11,6 +14,7 @@ from ..rollout.episode import Episode
 from ..rollout.examples import demonstrate
 from ..rollout.loop import Job
 from ..rollout.messages import Sampling
+from ..rollout.stream import Memo
 from ..stage import Context
 from ..tracking import episode_metrics
 from .audit import audit_by_rule
@@ -40,7 +44,8 @@ class Rewriter:
             context.tracker.progress(f"{context.name} runbooks", len(wanted)) as advance,
             context.tracker.timed("plan"),
         ):
-            drafts = context.rollouts.map(self._draft, list(enumerate(wanted)), advance).result()
+            memo = _memo(("plan", [success.episode.trajectory for success in wanted]), list[tuple[Runbook, str | None]])
+            drafts = context.rollouts.map(self._draft, list(enumerate(wanted)), advance, memo).result()
         plans = []
         for success, screened in zip(wanted, drafts, strict=True):
             for runbook, reason in screened:
@@ -72,7 +77,8 @@ class Rewriter:
             with context.tracker.progress(f"{context.name} re-execution", len(jobs)) as advance:
                 episodes = context.roll_out(jobs, advance)
             audited = list(zip(tries, episodes, (job.seed for job in jobs), strict=True))
-            reasons = context.rollouts.map(self._audit, audited, lambda: None).result()
+            memo = _memo(("audit", number, [episode.trajectory for episode in episodes]), str | None)
+            reasons = context.rollouts.map(self._audit, audited, lambda: None, memo).result()
             kept = [self._accepts(episode, reason) for episode, reason in zip(episodes, reasons, strict=True)]
             accepted += [episode for episode, keep in zip(episodes, kept, strict=True) if keep]
             plans = [plan for plan, keep in zip(tries, kept, strict=True) if not keep]
@@ -126,3 +132,8 @@ class Rewriter:
             "rewrites", [{"step": "audit", "task": redone.task, "commands": redone.commands, "rejected": reason}]
         )
         return reason is None
+
+
+def _memo(about: object, shape: Any) -> Memo[Any]:
+    adapter = TypeAdapter(shape)
+    return Memo(about, adapter.dump_python, adapter.validate_python)

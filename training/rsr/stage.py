@@ -37,6 +37,11 @@ class Rsr:
         self._funnel = Counter(dict.fromkeys(_STEPS, 0))
 
     def run(self, state: State) -> State:
+        if not self._context.checkpoints.resumed:  # RSR's checkpoints are all within SFT
+            self._keep_data(self._gather())
+        return train_on(state, self._config.sft, self._context)
+
+    def _gather(self) -> list[Episode]:
         config, context, funnel = self._config, self._context, self._funnel
         rewriter = Rewriter(config.rewrite, context, funnel)
 
@@ -52,7 +57,7 @@ class Rsr:
         funnel.update(selected=len(successes), sft_episodes=len(episodes))
         context.tracker.log(context.name, "funnel", dict(funnel))
         _log.info("%s: %s", context.name, ", ".join(f"{funnel[step]} {step.replace('_', ' ')}" for step in _STEPS))
-        return self._train(state, [episode.without_scaffolding() for episode in episodes])
+        return [episode.without_scaffolding() for episode in episodes]
 
     def _best(self, items: Sequence[T], trajectory_of: Callable[[T], Trajectory]) -> list[T]:
         """Within `sft`'s bounds, each family's cleanest: those that ended by a claim, then the fewest failures."""
@@ -70,7 +75,7 @@ class Rsr:
                 families[trajectory.family].append(item)
         return [item for group in families.values() for item in group[: limits.max_per_family]]
 
-    def _train(self, state: State, episodes: Sequence[Episode]) -> State:
+    def _keep_data(self, episodes: Sequence[Episode]) -> None:
         context = self._context
         rows = [(e.trajectory.task, example(segment)) for e in episodes for segment in e.segments]
         if rows:
@@ -78,7 +83,6 @@ class Rsr:
             context.keep_trajectories("sft", episodes)
         else:
             _log.warning("%s: %s The weights are left as they were.", context.name, self._advice())
-        return train_on([row for _, row in rows], state, self._config.sft, context)
 
     def _advice(self) -> str:
         funnel = self._funnel

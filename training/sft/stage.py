@@ -34,6 +34,11 @@ class Sft:
         self._held_out = [(task, not context.pool.find("", task.instruction)) for task in context.held_out]
 
     def run(self, state: State) -> State:
+        if not self._context.checkpoints.resumed:
+            self._prepare()
+        return train_on(state, self._config, self._context)
+
+    def _prepare(self) -> None:
         context, tally = self._context, self._tally
         rows = [(where, example(segment)) for where, segment in self._read()]
         context.report_rows(tally, "data")
@@ -43,7 +48,6 @@ class Sft:
             if tally.counts[name]:
                 _log.warning("%s: %d %s", context.name, tally.counts[name], text)
         context.keep("sft", ({"row": where, **row} for where, row in rows))
-        return train_on([row for _, row in rows], state, self._config, context)
 
     def _read(self) -> Iterator[tuple[str, Segment]]:
         for row in read_rows(self._config.data, self._context.recipe.sandbox):

@@ -3,15 +3,19 @@
 import json
 import shutil
 import uuid
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ...configs.errors import UserError
 from ...configs.schema import Recipe
-from ...envs.folders import claimed, refuse_changes
-from ...envs.storage import read_record, stamped, write_record, write_text
+from ...envs.folders import claimed
+from ...envs.storage import read_record, stamped, write_record
+from .changes import review_changes
+
+INHERITED = "inherited"
 
 
 @dataclass(frozen=True)
@@ -25,72 +29,110 @@ class State:
 
 class RunDir:
     def __init__(self, path: Path, recipe: Recipe) -> None:
-        self.path, self._model = path, recipe.model.name
-        self.metrics = path / "metrics.jsonl"
-        summary = path / "summary.json"
-        self.stages: list[dict[str, Any]] = read_record(summary)["stages"] if summary.exists() else []
-        if (path / "run.json").exists():
-            record = read_record(path / "run.json")
-            self.id = record["id"]
-            self._refuse_other_recipe(Recipe.model_validate(record["recipe"]), recipe)
-        else:
-            self.id = uuid.uuid4().hex[:12]
-        write_record(path / "run.json", {"id": self.id, "recipe": recipe.model_dump(mode="json")})
+        self.path, self._recipe, self.metrics = path, recipe, path / "metrics.jsonl"
+        summary = read_record(path / "summary.json") if (path / "summary.json").exists() else {}
+        self.stages: list[dict[str, Any]] = summary.get("stages", [])
+        self.ended: dict[str, Any] | None = summary.get("ended")
+        """Why a run that chooses its stages has ended."""
+        self._record = read_record(path / "run.json") if (path / "run.json").exists() else {"id": uuid.uuid4().hex[:12]}
+        self.id: str = self._record["id"]
+        if "recipe" in self._record:
+            self._go_on_from(Recipe.model_validate(self._record["recipe"]))
+        self._record["recipe"] = recipe.model_dump(mode="json")
+        write_record(path / "run.json", self._record)
+
+    def precision(self, device: str, found: str) -> str:
+        """On a CPU `auto` is settled by a timing, which another start might settle otherwise."""
+        if self._record.setdefault("precision", {}).setdefault(device, found) == found:
+            write_record(self.path / "run.json", self._record)
+        return self._record["precision"][device]
 
     def state(self) -> State:
         """Where the last finished stage left off."""
-        last = self.stages[-1] if self.stages else {}
-        actor, critic, pool = (last.get(key) and self.path / last[key] for key in ("actor", "critic", "pool"))
-        return State(str(actor or self._model), critic, pool)
+        return self.state_of(self.stages[-1] if self.stages else self.origin())
+
+    def state_of(self, paths: Mapping[str, Any]) -> State:
+        actor, critic, pool = (paths.get(key) and self.path / paths[key] for key in ("actor", "critic", "pool"))
+        return State(str(actor or self._recipe.model.name), critic, pool)
+
+    def paths_of(self, state: State) -> dict[str, str | None]:
+        """Relative, so that the directory can be moved."""
+        actor = None if state.actor == self._recipe.model.name else Path(state.actor)
+        paths = {"actor": actor, "critic": state.critic, "pool": state.pool}
+        return {key: str(path.relative_to(self.path)) if path else None for key, path in paths.items()}
+
+    def origin(self) -> dict[str, Any]:
+        """What a branch began with. Any other run has nothing."""
+        return read_record(path) if (path := self.path / INHERITED / "origin.json").exists() else {}
 
     def stage_folder(self, name: str) -> Path:
         return self.path / "stages" / name
 
-    def discard_unfinished(self, names: Iterable[str]) -> int:
-        """Removes what unfinished stages wrote, since they start again. Returns the next step's number."""
+    def next_name(self, kind: str) -> str:
+        names = [*self.origin().get("names", ()), *(stage["name"] for stage in self.stages)]
+        return f"{kind}-{1 + sum(name.startswith(f'{kind}-') for name in names)}"
+
+    def under_way(self) -> dict[str, Any] | None:
+        """The record of the stage that has begun and not finished."""
         finished = {stage["name"] for stage in self.stages}
-        for name in set(names) - finished:
-            shutil.rmtree(self.stage_folder(name), ignore_errors=True)
-        lines = self.metrics.read_text().splitlines(keepends=True) if self.metrics.exists() else []
-        kept = [line for line in lines if line.endswith("\n") and json.loads(line)["stage"] in finished]
-        write_text(self.metrics, "".join(kept))
-        return len(kept)
+        paths = (path for path in self.path.glob("stages/*/stage.json") if path.parent.name not in finished)
+        return next((read_record(path) | {"name": path.parent.name} for path in paths), None)
 
-    def finish_stage(
-        self, name: str, seconds: float, state: State, evaluation: dict[str, Any] | None, taught_by: Iterable[str] = ()
-    ) -> None:
-        """The one write that makes a stage count. Paths are relative, so that the directory can be moved.
+    def metric_lines(self) -> list[str]:
+        """Up to the first that a kill or a full disk has cut short."""
+        lines: list[str] = []
+        with suppress(FileNotFoundError, ValueError, LookupError, TypeError), self.metrics.open("rb") as file:
+            for line in file:
+                if not line.endswith(b"\n") or json.loads(line)["step"] != len(lines):
+                    break
+                lines.append(line.decode())
+        return lines
 
-        A stage that leaves the actor alone has no `evaluation`, and repeats the last.
-        """
-        paths = {
-            "actor": None if state.actor == self._model else Path(state.actor),
-            "critic": state.critic,
-            "pool": state.pool,
-        }
-        relative = {key: path and str(path.relative_to(self.path)) for key, path in paths.items()}
-        about = {"name": name, "seconds": round(seconds, 1), "taught_by": list(taught_by)}
+    def finish_stage(self, about: dict[str, Any], state: State, evaluation: dict[str, Any] | None) -> None:
+        """The one write that makes a stage count. One that leaves the actor alone repeats the last `evaluation`."""
         result = {**self.stages[-1]["eval"], "vs_previous": None} if evaluation is None else evaluation
-        self.stages.append({**about, **relative, "evaluated": evaluation is not None, "eval": result})
-        write_record(self.path / "summary.json", {"stages": self.stages})
+        self.stages.append({**about, **self.paths_of(state), "evaluated": evaluation is not None, "eval": result})
+        self.end(None)
+        self.tidy()
 
-    def _refuse_other_recipe(self, stored: Recipe, given: Recipe) -> None:
-        """Only what finished stages depend on is fixed, so that a failed stage's keys can be mended."""
-        if not self.stages:
-            return
-        finished = len(self.stages) - 1
+    def end(self, reason: dict[str, Any] | None) -> None:
+        self.ended = reason
+        write_record(self.path / "summary.json", {"stages": self.stages, "ended": reason})
 
-        def fixed(recipe: Recipe) -> dict[str, Any]:
-            free = {
-                "run": {"dir"},
-                "model": {"device", "precision", "micro_batch_tokens", "activations"},
-                "rollout": {"concurrency", "cache_tokens", "sampler", "harbor_env"},
-                **dict.fromkeys(("wandb", "endpoint", "author", "evolve", "rig", "parallel", "vllm", "cluster"), True),
-            }
-            keys = recipe.model_dump(mode="json", exclude=free)  # type: ignore[arg-type]
-            return {**keys, "stages": dict(enumerate(keys["stages"][:finished]))}
+    def tidy(self) -> None:
+        """A finished stage has no more use for its checkpoints."""
+        for stage in self.stages:
+            for name in ("checkpoints", "journal"):
+                shutil.rmtree(self.stage_folder(stage["name"]) / name, ignore_errors=True)
 
-        refuse_changes(fixed(stored), fixed(given), f"run.dir: {self.path} holds a run of another recipe")
+    def go_back_before(self, folder: Path) -> Path:
+        """Unfinishes the stage that wrote `folder`, and all later ones. Returns where their files are put aside."""
+        name = folder.parent.name
+        if name not in (names := [stage["name"] for stage in self.stages]):
+            raise UserError(f"{folder}: damaged; choose a new run.dir, and branch again")
+        del self.stages[names.index(name) :]
+        (aside := self.path / "damaged" / uuid.uuid4().hex[:8]).mkdir(parents=True)
+        self.end(None)
+        self._clear_unfinished(aside)
+        return aside
+
+    def _clear_unfinished(self, aside: Path | None = None) -> None:
+        for folder in set(self.path.glob("stages/*")) - {self.stage_folder(stage["name"]) for stage in self.stages}:
+            folder.rename(aside / folder.name) if aside else shutil.rmtree(folder)
+
+    def _go_on_from(self, stored: Recipe) -> None:
+        begun, given = self.under_way(), self._recipe
+        folder = self.stage_folder(begun["name"]) if begun else None
+        # Then the summary is lost, and these stages are not for a changed recipe to clear away.
+        if not self.stages and {path.name for path in self.path.glob("stages/*")} - {"base"}:
+            raise UserError(f"{self.path / 'summary.json'}: missing; put it back, or choose a new run.dir")
+        if not review_changes(stored, given, len(self.stages), folder, self.path):
+            self._clear_unfinished()
+            if not self.stages:
+                shutil.rmtree(self.path / INHERITED, ignore_errors=True)
+                (self.path / "gate.json").unlink(missing_ok=True)
+        if self.ended and (stored.steer, stored.stages) != (given.steer, given.stages):
+            self.end(None)
 
 
 @contextmanager
@@ -109,3 +151,7 @@ def append_records(path: Path, records: Iterable[dict[str, Any]]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a", encoding="utf-8") as file:
         file.writelines(map(stamped, records))
+
+
+def read_records(path: Path) -> list[dict[str, Any]]:
+    return list(map(json.loads, path.read_bytes().splitlines())) if path.exists() else []

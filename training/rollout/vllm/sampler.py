@@ -39,7 +39,7 @@ def open_vllm(
     stamp = ranks.on_lead(lambda: f"termrise-{uuid.uuid4().hex[:8]}")
     served = Served(absolute(actor))
     if sync == "adapter" and actor != model:
-        served = Served(absolute(model), Path(actor, "adapter").resolve(), f"{stamp}-0")
+        served = Served(absolute(model), Path(actor, "adapter").resolve(), f"{stamp}-first")
     with ExitStack() as stack:
         if ranks.lead:
             shutil.rmtree(folder / "sync", ignore_errors=True)  # a killed run's

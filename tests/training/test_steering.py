@@ -1,0 +1,151 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from scripted import read_lines
+from termrise.configs.care import Steer
+from termrise.configs.errors import UserError
+from termrise.envs.digests import digest_file
+from termrise.training.steering.alarms import Alarms
+from termrise.training.steering.decisions import Cost, Evidence, Past, choose, judge
+
+ALL = dict.fromkeys(("rsr", "rpr", "evolve", "rig"), Cost(60, 10))
+STALLED, ROLLED_BACK = Past("rpr", gaining=False), Past("rpr", gaining=False, rolled_back=True)
+
+
+@pytest.mark.parametrize(
+    ("past", "validation", "training", "least", "minutes", "expected"),
+    [
+        ([], 0.05, None, ALL, 0, "rsr"),
+        ([Past("rsr")], 0.1, 0.1, ALL, 0, "rsr"),
+        ([Past("rsr", gaining=False)], 0.1, 0.1, ALL, 0, "rpr"),
+        ([Past("rsr")], 0.5, 0.5, ALL, 0, "rpr"),
+        ([Past("rpr")], 0.5, 0.5, ALL, 0, "rpr"),
+        ([STALLED], 0.5, 0.5, ALL, 0, "rsr"),
+        ([STALLED], 0.5, 0.5, ALL | {"rsr": Cost(601)}, 0, "rpr"),
+        ([STALLED, Past("rsr", gaining=False)], 0.5, 0.5, ALL, 0, "evolve"),
+        ([Past("rpr")], 0.7, 0.95, ALL, 0, "evolve"),
+        ([Past("evolve")], 0.7, 0.95, ALL, 0, "rpr"),
+        ([Past("evolve"), Past("rpr")], 0.7, 0.95, ALL, 0, "rig"),
+        ([Past("rpr")], 0.7, 0.95, {"rpr": Cost()}, 0, "has no evolve or rig stage"),
+        ([Past("rpr")], 0.5, 0.5, ALL, 9.5, "budget"),
+        ([], 0.5, None, {"rpr": Cost()}, 10, "budget"),
+        ([ROLLED_BACK] * 3, 0.5, 0.5, ALL, 0, "lower the learning rates"),
+    ],
+)
+def test_the_evidence_chooses_the_next_stage(past, validation, training, least, minutes, expected):
+    kind, decision = choose(Evidence(past, validation, training, Cost(minutes * 60), least), Steer(max_minutes=10))
+    assert kind == expected or (kind is None and expected in decision.text)
+    assert decision.numbers["validation"] == validation
+
+
+@pytest.mark.parametrize(
+    ("gained", "lost", "kind", "p"), [(0, 5, "rollback", 1 / 32), (0, 4, "keep", 1 / 16), (5, 0, "keep", 1)]
+)
+def test_only_a_loss_beyond_chance_is_rolled_back(gained, lost, kind, p):
+    before = dict(enumerate([False] * gained + [True] * lost + [True] * 50))
+    after = dict(enumerate([True] * gained + [False] * lost + [True] * 50))
+    decision = judge(before, after, Steer())
+    assert (decision.kind, decision.numbers["p_worse"]) == (kind, pytest.approx(p))
+
+
+HEALTHY = {"phase": "ppo", "episodes": 100, "entropy": 0.6, "logprob_gap": 0.01, "explained_variance": 0.3}
+HEALTHY |= {"reward": 0.5, "pass_rate": 0.4, "errors": 1, "tampered": 0}
+
+
+@pytest.mark.parametrize(
+    ("later", "expected"),
+    [
+        ({"entropy": 0.4, "reward": 0.8, "pass_rate": 0.7, "logprob_gap": 0.04, "explained_variance": None}, []),
+        ({"entropy": 0.1}, ["entropy"]),
+        ({"logprob_gap": 0.1}, ["logprob_gap"]),
+        ({"explained_variance": -0.01}, ["critic"]),
+        ({"reward": 0.7}, ["reward"]),
+        ({"errors": 10}, ["errors"]),
+        ({"tampered": 5}, ["tampering"]),
+    ],
+)
+def test_each_alarm_sounds_once_and_not_again_after_a_resume(later, expected):
+    rows, alarms = [HEALTHY] * 4 + [HEALTHY | later] * 8, Alarms([])
+    assert [alarm.name for row in rows for alarm in alarms.after(row)] == expected
+    assert Alarms(rows).after(rows[-1]) == []
+
+
+@pytest.fixture
+def steer(train, easy_recipe, make_task, tmp_path):
+    """Runs stages after one that teaches the random model to pass. Returns the summary, and decisions by stage."""
+    for name in "efghijkl":
+        task = make_task({"instruction.md": f"Write done to out.txt, {name}.\n"}, name=f"../validation/{name}")
+    chats = ({"prompt": f"Write done to out.txt, {name}.", "completion": "go"} for name in "mnopqrst")
+    (tmp_path / "go.jsonl").write_text("".join(json.dumps(chat) + "\n" for chat in chats))
+    teach = {"kind": "sft", "data": str(tmp_path / "go.jsonl"), "lr": 0.1, "batch_size": 1}
+    keys = ["rollout.protocol=scripted:Obedient", "rollout.max_turns=1", f"tasks.validation_path={task.path.parent}"]
+
+    def run(stages, *more):
+        summary = train(easy_recipe, *keys, "eval.temperature=0.1", f"stages={json.dumps([teach, *stages])}", *more)
+        files = {s["name"]: tmp_path / "run/stages" / s["name"] / "decisions.jsonl" for s in summary[1:]}
+        return summary, {name: {row["kind"]: row for row in read_lines(path)} for name, path in files.items()}
+
+    return run
+
+
+def rpr(**keys):
+    critic = {"cold_start": True, "warmup_steps": 0, "calibration_steps": 0}
+    return {"kind": "rpr", "steps": 2, "tasks_per_step": 3, "gamma": 0.9, "actor_lr": 1e-6, "critic": critic} | keys
+
+
+def test_a_ruinous_stage_is_rolled_back_with_its_critic_and_the_run_goes_on(steer, tmp_path):
+    carried = {"critic": {"calibration_steps": 0}}
+    diverging = {"kind": "sft", "data": str(tmp_path / "go.jsonl"), "lr": 1e30, "batch_size": 1}
+    stages, decisions = steer([rpr(), rpr(actor_lr=10, **carried), diverging, rpr(**carried)], "steer=true")
+    assert [stage["rolled_back"] for stage in stages] == [False, False, False, True, True, False]
+    assert (stages[3]["actor"], stages[3]["critic"]) == ("stages/rpr-1/actor", "stages/rpr-1/critic")
+    numbers = decisions["rpr-2"]["rollback"]["numbers"]
+    assert (numbers["before"], numbers["after"], numbers["p_worse"]) == (1, 0, pytest.approx(1 / 256))
+    assert "SFT diverged" in decisions["sft-2"]["stop"]["text"]
+    rows = [row for row in read_lines(tmp_path / "run/metrics.jsonl") if row["stage"] == "rpr-3"]
+    assert (rows[0]["logprob_gap"] < 1e-3, rows[-1]["validation/pass_rate"]) == (True, 1)
+    episode = read_lines(tmp_path / "run/stages/rpr-3/episodes.jsonl")[0]
+    assert (len(episode["values"]), type(episode["reward"])) == (len(episode["turns"]), float)
+
+
+def test_rpr_stops_when_it_stops_gaining_and_ends_on_its_best_checkpoint(steer, tmp_path, monkeypatch):
+    from termrise.training.rpr.stage import Rpr
+
+    def ruinous_from_the_second_step(stage, step, *arguments, original=Rpr._step, **options):
+        stage._actor._optimizer.param_groups[0]["lr"] = 10 if step else 1e-6
+        return original(stage, step, *arguments, **options)
+
+    monkeypatch.setattr(Rpr, "_step", ruinous_from_the_second_step)
+    stages, decisions = steer(
+        [rpr(steps=9)], "steer={validate_every: 1, patience: 3}", "checkpoints={every_s: 0, keep: 1}"
+    )
+    assert decisions["rpr-1"]["stop"]["numbers"]["step"] == 3
+    assert decisions["rpr-1"]["best"]["numbers"] == {"step 1": 1, "step 2": 0, "step 3": 0}
+    assert (stages[-1]["rolled_back"], stages[-1]["eval"]["splits"]["validation"]["pass_rate"]) == (False, 1)
+
+    (tmp_path / "run").rename(tmp_path / "steered")
+    steer([rpr(steps=1)], "steer=true")
+    for model in ("actor/model", "critic/model", "critic/head"):
+        files = (tmp_path / run / f"stages/rpr-1/{model}.safetensors" for run in ("steered", "run"))
+        assert len(set(map(digest_file, files))) == 1
+
+
+def test_a_run_chooses_stages_until_its_budget_is_spent_and_goes_on_with_more(steer, tmp_path):
+    menu = [rpr(steps=3, temperature=3), {"kind": "rsr", "discovery": {"attempts": 2, "scaffolds": "plain"}}]
+    stages, decisions = steer(menu, "steer={max_episodes: 18}")
+    assert [stage["name"] for stage in stages] == ["base", "sft-1", "rpr-1", "rsr-1", "rpr-2"]
+    assert "rpr has stopped gaining" in decisions["rsr-1"]["start"]["text"]
+    assert "no room" in decisions["rpr-2"]["stop"]["text"]
+    assert sum(stage["episodes"] for stage in stages) == 17
+    assert "budget" in json.loads((tmp_path / "run/summary.json").read_text())["ended"]["text"]
+    assert not json.loads((tmp_path / "run/stages/rpr-2/stage.json").read_text())["config"]["critic"]["cold_start"]
+    assert steer(menu, "steer={max_episodes: 18}")[0] == stages
+    assert len(steer(menu, "steer={max_episodes: 20}")[0]) == len(stages) + 1
+
+
+def test_steering_needs_validation_tasks(train, easy_recipe):
+    with pytest.raises(UserError, match=r"steer: .* set tasks\.validation_share"):
+        train(easy_recipe, "steer=true")
+    assert not Path(easy_recipe).with_name("run").exists()

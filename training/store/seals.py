@@ -1,0 +1,48 @@
+"""Checksums, by which a damaged folder of weights is told from a whole one."""
+
+import os
+import zlib
+from pathlib import Path
+
+from ...configs.errors import UserError
+from ...envs.storage import NewerFormat, read_record, write_record
+from ..ranks import Ranks
+
+_SEAL = "checksums.json"
+
+
+def seal(folder: Path, pattern: str, ranks: Ranks) -> None:
+    """Covers the files that match, and sees them onto the disk. All ranks call it, and share the reading."""
+    names = ranks.on_lead(lambda: sorted(str(p.relative_to(folder)) for p in folder.rglob(pattern) if p.is_file()))
+    own = {name: _checksum(folder / name, flush=True) for name in names[ranks.rank :: ranks.size]}
+    checksums = {name: checksum for share in ranks.gather(own) for name, checksum in share.items()}
+    ranks.on_lead(lambda: write_record(folder / _SEAL, {"crc32": checksums}))
+
+
+def damage(folder: Path, ranks: Ranks) -> str:
+    """What is wrong with a sealed folder, or nothing. All ranks call it."""
+    return next(filter(None, ranks.gather(_own_damage(folder, ranks))), "")
+
+
+def _own_damage(folder: Path, ranks: Ranks) -> str:
+    try:
+        for name, checksum in sorted(read_record(folder / _SEAL)["crc32"].items())[ranks.rank :: ranks.size]:
+            if _checksum(folder / name) != checksum:
+                return f"{folder / name} is not as it was written"
+    except NewerFormat:
+        raise
+    except FileNotFoundError as error:
+        return f"{error.filename} is missing"
+    except (UserError, KeyError, AttributeError):
+        return f"{folder / _SEAL} is missing or damaged"
+    return ""
+
+
+def _checksum(path: Path, flush: bool = False) -> int:
+    checksum = 0
+    with path.open("rb") as file:
+        while block := file.read(1 << 22):
+            checksum = zlib.crc32(block, checksum)
+        if flush:
+            os.fsync(file.fileno())
+    return checksum
