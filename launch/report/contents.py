@@ -1,0 +1,92 @@
+"""All that a report says, as plain data."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from .files import RunFiles
+from .growth import describe_lineages, describe_rigging
+from .metrics import Metrics
+from .records import Alarm, Decision, Passed, Pool, Run, Stage, StageKeys, Step, Summary
+from .sample import Budget, sample_episodes
+
+
+def describe(paths: Sequence[Path]) -> dict[str, Any]:
+    readers = list({files.path: files for files in map(RunFiles, paths)}.values())
+    labels, budget = _labels([files.path for files in readers]), Budget().shared_by(len(readers))
+    runs = [{"label": label, **_describe_run(files, budget)} for label, files in zip(labels, readers, strict=True)]
+    differences = _differences(readers, runs) if len(runs) > 1 else []
+    for files, run in zip(readers, runs, strict=True):
+        run["notes"] = list(files.notes.values())
+    return {"runs": runs, "differences": differences}
+
+
+def _describe_run(files: RunFiles, budget: Budget) -> dict[str, Any]:
+    run = files.record("run.json", Run, vital=True) or Run(id="", recipe={})
+    summary = files.record("summary.json", Summary, vital=True) or Summary()
+    metrics = Metrics(files.rows("metrics.jsonl", Step))
+    finished, folders = [stage.name for stage in summary.stages], files.folders("stages")
+    begun = list(dict.fromkeys([*finished, *metrics.stages, *folders]))
+    names = [name for name in begun if name in folders]  # so a name is never a path
+    measured = [stage.name for stage in summary.stages if stage.evaluated and not stage.rolled_back]
+    ends = (measured[0], measured[-1]) if len(measured) > 1 else None
+    model = run.recipe.get("model")
+    return {
+        "id": run.id,
+        "model": str(model.get("name", "")) if isinstance(model, dict) else "",
+        "stages": [stage.model_dump(exclude={"pool"}) for stage in summary.stages],
+        "final": measured[-1] if measured else None,
+        "unfinished": [name for name in begun if name not in finished],
+        "ended": summary.ended and summary.ended.model_dump(),
+        **metrics.record(),
+        "decisions": _notices(files, names, "decisions", Decision),
+        "alarms": _notices(files, names, "alarms", Alarm),
+        "lineages": describe_lineages(files, names, _pool(files, summary.stages)),
+        "rigging": describe_rigging(files, names),
+        "sample": sample_episodes(files, names, ends, budget),
+        "recipe": _yaml(run.recipe),
+        "stage_keys": [
+            {"stage": name, "keys": _yaml(record.config)}
+            for name in names
+            if (record := files.record(f"stages/{name}/stage.json", StageKeys)) and record.config
+        ],
+    }
+
+
+def _notices(files: RunFiles, stages: Sequence[str], name: str, kind: type[Decision | Alarm]) -> list[dict[str, Any]]:
+    return [{"stage": s, **row.model_dump()} for s in stages for row in files.rows(f"stages/{s}/{name}.jsonl", kind)]
+
+
+def _pool(files: RunFiles, stages: Sequence[Stage]) -> Pool | None:
+    return files.record(stages[-1].pool, Pool) if stages and stages[-1].pool else None
+
+
+def _differences(readers: Sequence[RunFiles], runs: Sequence[dict[str, Any]]) -> list[dict[str, Any] | None]:
+    """For each run, its final model's paired gain on the first run's."""
+    from ...training.evaluation.intervals import paired_difference  # scipy takes a second, which one run need not wait
+
+    def passed(files: RunFiles, stage: str | None) -> dict[str, float]:
+        record = files.record(f"stages/{stage}/passed.json", Passed) if stage in files.folders("stages") else None
+        return record.passed if record else {}
+
+    first, *others = (passed(files, run["final"]) for files, run in zip(readers, runs, strict=True))
+    differences: list[dict[str, Any] | None] = [None]
+    for other in others:
+        shared = [name for name in first if name in other]
+        before, after = ([side[name] for name in shared] for side in (first, other))
+        differences.append({"n": len(shared), **paired_difference(before, after)} if shared else None)
+    return differences
+
+
+def _labels(paths: Sequence[Path]) -> list[str]:
+    """As few of the last folders as tell the runs apart, since a report is passed on."""
+    depth = 1
+    while len({path.parts[-depth:] for path in paths}) < len(paths):
+        depth += 1
+    return [str(Path(*path.parts[-depth:])) for path in paths]
+
+
+def _yaml(keys: dict[str, Any]) -> str:
+    return yaml.safe_dump(keys, sort_keys=False, allow_unicode=True)

@@ -1,0 +1,115 @@
+// What a run achieved. Each section is a function of a run, and gives nothing if the run has no data for it.
+
+const finalStage = (run) => run.stages.find((stage) => stage.name === run.final);
+const measured = (run) => run.stages.filter((stage) => stage.evaluated && !stage.rolled_back);
+const played = (run, source) => sum(run.sample.counts.filter((each) => each.source === source).map((each) => each.count));
+const splitsOf = (run) => unique(["test", ...measured(run).flatMap((stage) => Object.keys(stage.eval.splits))]);
+const rateIn = (stage, split) => (split === "test" ? stage.eval : own(stage.eval.splits, split));
+const rateCell = (rate) => rate && stacked(percent(rate.pass_rate), range(rate.ci95));
+const gainCell = (gain) => gain && stacked(points(gain.gain), gainRange(gain), trend(gain));
+
+function secondsOf(run) {
+  const open = run.time.filter((each) => run.unfinished.includes(each.stage));
+  return sum(run.stages.map((stage) => stage.seconds)) + sum(open.flatMap((each) => Object.values(each.seconds)));
+}
+
+function headline(run) {
+  const base = run.stages[0], last = finalStage(run), gain = last !== base && last?.eval.vs_base;
+  const tile = (name, value, detail, tone = "") =>
+    h("div", { class: "card tile" }, h("h3", {}, name), h("p", { class: `big ${tone}` }, value), note(detail));
+  const teachers = last?.taught_by ?? [];
+  return h("div", { class: "headline" },
+    h("h1", {}, run.label),
+    h("p", { class: "about" }, run.model, h("span", {}, `run ${run.id}`),
+      run.unfinished.map((name) => badge(`${name} has not finished`, "warn")),
+      run.alarms.length > 0 && h("a", { href: "#alarms" }, badge(plural(run.alarms.length, "alarm"), "bad"))),
+    last ? h("div", { class: "tiles" },
+      tile("Test pass rate",
+        [last !== base && h("span", { class: "from" }, `${percent(base.eval.pass_rate)} → `), percent(last.eval.pass_rate)],
+        `${last.name}, on ${plural(last.eval.n, "held-out task")}; 95% interval ${range(last.eval.ci95)}`),
+      gain && tile(`Paired gain on ${base.name}`, [points(gain.gain), h("span", { class: "from" }, " points")],
+        `95% interval ${gainRange(gain)}${trend(gain) ? "" : ", which includes no change"}; ` +
+        `${count(gain.gained)} gained, ${count(gain.lost)} lost, ${chance(gain.p)}`, trend(gain)),
+      tile("Training episodes", count(played(run, "episodes")), `and ${count(played(run, "eval"))} for evaluation`),
+      tile("Time", duration(secondsOf(run)), `${plural(run.stages.length, "stage")} finished, counting ${base.name}`),
+    ) : card(null, "No stage has finished yet, so there is no result. Write the report again later."),
+    run.ended && note(h("b", {}, "Why it ended. "), run.ended.text),
+    teachers.length > 0 && note(`Besides its own episodes, the model has learned from ${teachers.join(", ")}.`),
+    run.notes.length > 0 && h("div", { class: "card warned" }, h("h3", {}, "Not everything could be read"), run.notes.map((n) => note(n))));
+}
+
+function stagesSection(run) {
+  const stages = measured(run), splits = splitsOf(run);
+  if (!stages.length) return null;
+  const name = (split) => `${words(split)}, n=${count(stages.map((s) => rateIn(s, split)).findLast(Boolean).n)}`;
+  const series = splits.map((split, index) => ({ name: name(split), colour: colour(index), rates: stages.map((s) => rateIn(s, split)) }));
+  const rows = run.stages.map((stage) => {
+    if (!stages.includes(stage)) {
+      const why = stage.rolled_back ? [badge("rolled back", "bad"), " The earlier model goes on."] : "The model did not change.";
+      return [stage.name, h("td", { colspan: splits.length + 3, class: "aside" }, why), duration(stage.seconds)];
+    }
+    const [test, ...others] = splits.map((split) => rateCell(rateIn(stage, split)));
+    const { vs_previous, vs_base, errors } = stage.eval;
+    return [stage.name, test, gainCell(vs_previous), gainCell(vs_base), ...others, count(errors), duration(stage.seconds)];
+  });
+  const headings = ["stage", "test", "gain on previous", `gain on ${run.stages[0].name}`, ...splits.slice(1).map(words), "test errors", "time"];
+  return [
+    card(null, intervalChart(stages.map((stage) => stage.name), series)),
+    card(null, table("Pass rates by stage", headings, rows),
+      note("Bars and small figures are 95% intervals. Gains are in points, paired by test task, and coloured only if their interval leaves out zero.")),
+  ];
+}
+
+function familiesSection(run) {
+  const stages = measured(run);
+  const groups = (stage, [split, kind]) => own(stage.eval.splits, split)?.[kind] ?? {};
+  const names = (view) => unique(stages.flatMap((stage) => Object.keys(groups(stage, view))));
+  const views = ["families", "tags"].flatMap((kind) => splitsOf(run).map((split) => [split, kind])).filter((view) => names(view).length);
+  if (!views.length) return null;
+  const holder = h("div");
+  const cell = (rate) => rate && h("td", {
+    class: rate.pass_rate > 0.6 ? "heat hot" : "heat", style: { "--heat": rate.pass_rate },
+    title: `95% interval ${range(rate.ci95)}, n=${rate.n}`,
+  }, `${Math.round(100 * rate.pass_rate)}%`);
+  const show = (view) => {
+    const rows = names(view).map((name) => [name, stages.map((stage) => own(groups(stage, view), name))]);
+    const last = (rates) => rates.findLast(Boolean);
+    rows.sort(([a, first], [b, second]) => last(second).pass_rate - last(first).pass_rate || a.localeCompare(b));
+    fill(holder, table("Pass rate by family and stage", [view[1] === "tags" ? "tag" : "family", "n", ...stages.map((stage) => stage.name)],
+      rows.map(([name, rates]) => [name, count(last(rates).n), ...rates.map(cell)]), "heatmap"));
+  };
+  show(views[0]);
+  const options = views.map((view) => [view, `${words(view[0])}, by ${view[1] === "tags" ? "tag" : "family"}`]);
+  return card(null, h("div", { class: "filters" }, choice("Split", options, show)), holder,
+    note("Sorted by the last stage. A small n gives a wide interval; point at a cell to see it."));
+}
+
+function comparison({ runs, differences }) {
+  const rows = runs.map((run, index) => {
+    const last = finalStage(run), difference = differences[index];
+    const paired = difference
+      ? [gainCell(difference), stacked(count(difference.n), `${difference.gained} gained, ${difference.lost} lost, ${chance(difference.p)}`)]
+      : [h("td", { colspan: 2, class: "aside" }, index ? "No evaluated test task in common" : "The reference")];
+    return [[swatch(colour(index)), run.label], last?.name ?? "none yet", rateCell(last?.eval), ...paired,
+      count(played(run, "episodes")), duration(secondsOf(run))];
+  });
+  const names = unique(runs.flatMap((run) => measured(run).map((stage) => stage.name)));
+  const series = runs.map((run, index) => ({
+    name: run.label, colour: colour(index), rates: names.map((name) => measured(run).find((stage) => stage.name === name)?.eval),
+  }));
+  const curves = Object.entries(AXES).flatMap(([axis, { title, unit, main }]) => main.map((key) => {
+    const lines = runs.flatMap((run, index) => {
+      const curve = run.axes[axis]?.curves.find((each) => each.key === key);
+      return curve ? [{ ...curve, colour: colour(index) }] : [];
+    });
+    const steps = Math.max(...runs.map((run) => run.axes[axis]?.steps ?? 0));
+    return lines.length > 0 && curveCard({ title: `${title}: ${curveTitle(key)}`, unit, share: isShare(key), series: lines, steps });
+  })).filter(Boolean);
+  const headings = ["run", "final model", "test", `paired gain on ${runs[0].label}`, "shared tasks", "training episodes", "time"];
+  return [
+    card(null, table("Final models", headings, rows),
+      note("Small figures are 95% intervals. They cover the choice of tasks, and not the luck of a training seed.")),
+    names.length > 0 && card("Test pass rate by stage", intervalChart(names, series)),
+    curves.length > 0 && [legend(series), h("div", { class: "cards" }, curves)],
+  ];
+}
