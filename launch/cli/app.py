@@ -10,7 +10,7 @@ import typer
 from ...configs.errors import MachineError, UserError
 from ...configs.sandbox import Sandbox
 from ...envs.sandbox.probe import require_sandbox
-from . import evaluation, evolve, reconstruct, report, rig, tasks, training
+from . import doctor, evaluation, evolve, export, reconstruct, report, rig, tasks, training
 from .console import say, show_log
 
 app = typer.Typer(
@@ -22,6 +22,8 @@ app = typer.Typer(
 app.command("train")(training.train)
 app.command("eval")(evaluation.evaluate)
 app.command("compare")(evaluation.compare)
+app.command("export")(export.export)
+app.command("doctor")(doctor.doctor)
 app.command("report")(report.report)
 tasks.app.command()(evolve.evolve)
 tasks.app.command()(rig.rig)

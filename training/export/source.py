@@ -1,0 +1,178 @@
+"""A run directory, read as data that anybody may have written. No link or path leads out of it."""
+
+import json
+import logging
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, Field
+
+from ...configs.errors import UserError, suggest
+from ...envs.logs.content import Unusable, validated
+from ...envs.storage import FORMAT_VERSION, read_record
+
+M = TypeVar("M", bound=BaseModel)
+_log = logging.getLogger(__name__)
+_STAGE_NAME = r"[A-Za-z0-9][A-Za-z0-9_-]{0,49}"
+
+
+class Rate(BaseModel):
+    pass_rate: float
+    n: int
+    ci95: tuple[float, float]
+    errors: int = 0
+
+
+class Gain(BaseModel):
+    gain: float
+    ci95: tuple[float, float]
+    p: float
+
+
+class Measured(Rate):
+    splits: dict[str, Rate] = {}
+    vs_base: Gain | None = None
+
+
+class Finished(BaseModel):
+    name: Annotated[str, Field(pattern=f"^{_STAGE_NAME}$")]
+    actor: str | None = None
+    evaluated: bool = True
+    rolled_back: bool = False
+    taught_by: list[str] = []
+    eval: Measured
+
+
+class _Summary(BaseModel):
+    stages: list[Finished]
+
+
+class _Model(BaseModel):
+    name: str
+    precision: str = "auto"
+    lora: dict[str, Any] | None = None
+
+
+class _Run(BaseModel):
+    branch_from: str | None = None
+
+
+class _Rollout(BaseModel):
+    protocol: str = "bash"
+
+
+class _Rig(BaseModel):
+    use_reference: bool = False
+
+
+class _Tasks(BaseModel):
+    path: list[str] = []
+    test_path: list[str] = []
+
+
+class StoredRecipe(BaseModel):
+    """Only the keys that an export speaks of, so that it does not depend on the rest still being valid."""
+
+    model: _Model
+    run: _Run = _Run()
+    rollout: _Rollout = _Rollout()
+    rig: _Rig = _Rig()
+    tasks: _Tasks = _Tasks()
+    stages: list[dict[str, Any]] = []
+
+
+class _Record(BaseModel):
+    id: str
+    recipe: StoredRecipe
+
+
+class Source:
+    def __init__(self, path: Path) -> None:
+        self.path = path.expanduser().resolve()
+        if not self.find("run.json"):
+            raise UserError(f"{path}: is not a termrise run, since it has no run.json; give the folder of run.dir")
+        record = self.read("run.json", _Record)
+        self.id, self.recipe = record.id, record.recipe
+        self.finished = self.read("summary.json", _Summary).stages if self.find("summary.json") else []
+        self.skipped = 0
+
+    @property
+    def base_model(self) -> tuple[str, bool]:
+        """A name that shows nothing of the machine, and whether it is the Hub's."""
+        name = self.recipe.model.name
+        on_hub = bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name, re.ASCII)) and not Path(name).exists()
+        return name if on_hub else Path(name).name, on_hub
+
+    def stage_names(self, only: str | None) -> list[str]:
+        """The finished stages in their order, and then any that is under way."""
+        names = [stage.name for stage in self.finished]
+        begun = sorted(entry.name for entry in self.inside("stages").glob("*") if re.fullmatch(_STAGE_NAME, entry.name))
+        names = list(dict.fromkeys(names + begun))
+        if only is not None and only not in names:
+            raise UserError(f'--stage: {self.path} has no stage "{only}"; {suggest(only, names)}')
+        return names if only is None else [only]
+
+    def config_of(self, name: str) -> dict[str, Any]:
+        """A stage's recipe keys."""
+        if path := self.find(f"stages/{name}/stage.json"):
+            return config if isinstance(config := read_record(path).get("config"), dict) else {}
+        kind, _, number = name.rpartition("-")
+        alike = [stage for stage in self.recipe.stages if stage.get("kind") == kind]
+        return alike[int(number) - 1] if number.isdecimal() and 0 < int(number) <= len(alike) else {}
+
+    def inside(self, relative: str) -> Path:
+        try:
+            path = (self.path / relative).resolve()
+        except (ValueError, RuntimeError) as error:  # a null byte, or links in a circle
+            raise UserError(f"{self.path}: {relative} is no usable path ({error})") from error
+        if not path.is_relative_to(self.path):
+            raise UserError(
+                f"{self.path}: {relative} leads out of the run, where an export does not follow; put a copy there"
+            )
+        return path
+
+    def find(self, relative: str) -> Path | None:
+        if not (path := self.inside(relative)).exists():
+            return None
+        if not path.is_file():
+            raise UserError(f"{path}: is not a plain file; put back the one that the run wrote")
+        return path
+
+    def read(self, relative: str, shape: type[M]) -> M:
+        path = self.find(relative) or self.inside(relative)
+        return checked(shape, read_record(path), path)
+
+    def rows(self, relative: str) -> Iterator[tuple[int, dict[str, Any]]]:
+        """With their line numbers. A live run's last line may be half written, and is passed over."""
+        if not (path := self.find(relative)):
+            return
+        with path.open("rb") as lines:
+            for number, line in enumerate(lines, 1):
+                if not line.endswith(b"\n"):
+                    return
+                try:
+                    row = json.loads(line)
+                    version = int(row.get("extra", {}).get("termrise", row).get("format_version", FORMAT_VERSION))
+                except (ValueError, TypeError, AttributeError, RecursionError, OverflowError):
+                    self.skip(relative, number, "it is damaged")
+                    continue
+                if version > FORMAT_VERSION:
+                    raise UserError(
+                        f"{path}, line {number}: has format version {version} and this termrise reads "
+                        f"{FORMAT_VERSION}; upgrade it"
+                    )
+                yield number, row
+
+    def skip(self, relative: str, line: int, reason: object) -> None:
+        self.skipped += 1
+        if self.skipped <= 10:
+            _log.warning("skipped %s, line %d: %s", self.path / relative, line, reason)
+
+
+def checked(shape: type[M], value: Any, where: Path) -> M:
+    try:
+        return validated(shape, value)
+    except Unusable as reason:
+        raise UserError(f"{where}: {reason}; put back the file that the run wrote") from reason

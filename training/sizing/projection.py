@@ -1,0 +1,147 @@
+"""The hours and disk of each stage, from what a pilot measured."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ...configs.schema import Recipe
+from ...configs.stages import EvolveStage, RigStage, RprStage, RsrStage, SftStage, StageConfig
+from ...envs.logs.rows import read_rows
+from ...envs.pool.sources import Sources
+from .disk import Sizes, checkpoint_bytes, checkpoints_at_peak, model_bytes
+
+# Discovery has help that the pilot has not, so a pilot that never passes says little of it.
+_LEAST_DISCOVERY_RATE = 0.25
+
+
+@dataclass(frozen=True)
+class Pilot:
+    episodes: int
+    passes: int
+    errors: int
+    turns: float
+    hardware: str
+    start_s: float
+    gate_s: float
+    """For one task."""
+    episode_s: float
+    """The wall clock, divided among episodes that ran together. The next two are for one episode as well."""
+    actor_s: float
+    critic_s: float
+    load_s: float
+    sync_s: float
+    save_s: float
+    episode_bytes: float
+    sizes: Sizes
+
+    @property
+    def discovery_rate(self) -> float:
+        return max(self.passes / self.episodes, _LEAST_DISCOVERY_RATE)
+
+
+@dataclass(frozen=True)
+class Projected:
+    stage: str
+    episodes: int
+    """With those of its evaluation."""
+    hours: float | None
+    """None where the pilot says nothing of it."""
+    model_bytes: int
+    checkpoint_bytes: int
+    """At their peak. They are deleted when the stage ends."""
+    episode_bytes: int
+
+
+def project(recipe: Recipe, sources: Sources, pilot: Pilot) -> list[Projected]:
+    """Starts with `start`, which is the sampler's start and the gate, and `base`."""
+    counts = sources.counts()
+    held_out = sum(counts.values()) - counts["train"]
+    families = {task.family for task in sources.tasks["train"]}
+    families |= {draft.metadata["family"] for draft in sources.drafts.get("train", ())}
+    every_s = recipe.model_dump().get("checkpoints", {}).get("every_s", 600)
+    rows = [
+        Projected("start", 0, (pilot.start_s + sum(counts.values()) * pilot.gate_s) / 3600, 0, 0, 0),
+        Projected("base", held_out, held_out * pilot.episode_s / 3600, 0, 0, round(held_out * pilot.episode_bytes)),
+    ]
+    for name, stage in zip(recipe.stage_names(), recipe.stages, strict=True):
+        episodes, seconds = _work(stage, recipe, counts["train"], len(families), pilot)
+        models, checkpoint = model_bytes(stage, pilot.sizes), checkpoint_bytes(stage, pilot.sizes)
+        if models:
+            written = models + checkpoint * (seconds // every_s if every_s else 0)
+            seconds += pilot.load_s + pilot.save_s * written / pilot.sizes.actor_bytes + held_out * pilot.episode_s
+            episodes += held_out
+        hours = None if isinstance(stage, EvolveStage) else seconds / 3600
+        disk = (models, checkpoint * checkpoints_at_peak(recipe), episodes * pilot.episode_bytes)
+        rows.append(Projected(name, round(episodes), hours, *map(round, disk)))
+    return rows
+
+
+def peak_bytes(rows: list[Projected]) -> int:
+    kept = peak = 0
+    for row in rows:
+        kept += row.model_bytes + row.episode_bytes
+        peak = max(peak, kept + row.checkpoint_bytes)
+    return peak
+
+
+def assumptions(recipe: Recipe, pilot: Pilot) -> Iterator[str]:
+    kinds = {stage.kind for stage in recipe.stages}
+    yield f"Every episode costs what the pilot's did, which were the untrained model's, of {pilot.turns:.1f} turns."
+    yield "Every stage runs to its end on this machine, under the pilot's load, and the gate admits every task."
+    if pilot.episodes < recipe.rollout.concurrency:
+        yield (
+            f"The run plays up to {recipe.rollout.concurrency} episodes at once and the pilot only {pilot.episodes}, "
+            "so the run's may be faster; on a GPU, many times."
+        )
+    if "rsr" in kinds:
+        yield (
+            f"RSR uses all its attempts, and {pilot.discovery_rate:.0%} of them and of its re-executions pass. "
+            "A runbook or a teacher's attempt costs one episode; imported successes are not counted."
+        )
+    if kinds & {"rsr", "sft"}:
+        yield "An SFT example, or a dataset's row, costs what one episode of the actor's update did."
+    if "rpr" in kinds:
+        yield "Every RPR stage has the first one's critic, minibatches and KL term."
+    if "rig" in kinds:
+        yield "Rigging uses every round on every task, which is the most that it can."
+    if "evolve" in kinds or recipe.pool.evolve_ahead:
+        yield "Evolution is not projected: its time is the author's and the gate's."
+    if recipe.model_dump().get("steer"):
+        yield "The run steers itself, so its stages will be other than these, and validation adds to them."
+
+
+def _work(stage: StageConfig, recipe: Recipe, tasks: int, families: int, pilot: Pilot) -> tuple[float, float]:
+    """The episodes that a stage plays for training, and the seconds of those and of its updates."""
+    if isinstance(stage, RprStage):
+        return _rpr(stage, pilot)
+    if isinstance(stage, RsrStage):
+        return _rsr(stage, families, pilot)
+    if isinstance(stage, SftStage):
+        return 0, sum(1 for _ in read_rows(stage.data, recipe.sandbox)) * stage.epochs * pilot.actor_s + pilot.sync_s
+    if isinstance(stage, RigStage):
+        episodes = min(stage.max_tasks, tasks) * recipe.rig.rollouts * (recipe.rig.rounds + 1)
+        return episodes, episodes * pilot.episode_s
+    return 0, 0
+
+
+def _rpr(stage: RprStage, pilot: Pilot) -> tuple[float, float]:
+    batch, has_critic = stage.tasks_per_step * stage.rollouts_per_task, stage.advantage == "gae"
+    steps = stage.steps + (stage.critic.warmup_steps if has_critic and stage.critic.cold_start else 0)
+    actor_steps = stage.steps - (stage.critic.calibration_steps if has_critic else 0)
+    playing = steps * batch * pilot.episode_s
+    updating = has_critic * steps * batch * pilot.critic_s + actor_steps * (batch * pilot.actor_s + pilot.sync_s)
+    return steps * batch, max(playing, updating) if stage.max_staleness else playing + updating
+
+
+def _rsr(stage: RsrStage, families: int, pilot: Pilot) -> tuple[float, float]:
+    discovery, rewrite, rate = stage.discovery, stage.rewrite, pilot.discovery_rate
+    most = families * stage.sft.max_per_family if stage.sft.max_per_family else float("inf")
+    successes = min(discovery.attempts * rate, most)
+    helped = successes * (1 if discovery.teacher else 1 - discovery.scaffolds.count("plain") / len(discovery.scaffolds))
+    runbooks = helped * (1 if rewrite.planner == "extract" else rewrite.runbooks)
+    tries = sum((1 - rate) ** n for n in range(rewrite.executions)) if rewrite.until_accepted else rewrite.executions
+    executions = runbooks * tries
+    examples = min(successes - helped + executions * rate, most)
+    shortened = min(1.0, (discovery.max_turns or pilot.turns) / pilot.turns)
+    played = discovery.attempts * shortened + executions + (0 if rewrite.planner == "extract" else runbooks)
+    seconds = played * pilot.episode_s + examples * stage.sft.epochs * pilot.actor_s + pilot.sync_s
+    return discovery.attempts + executions, seconds
