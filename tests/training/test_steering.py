@@ -80,7 +80,7 @@ def steer(train, easy_recipe, make_task, tmp_path):
     chats = ({"prompt": f"Write done to out.txt, {name}.", "completion": "go"} for name in "mnopqrst")
     (tmp_path / "go.jsonl").write_text("".join(json.dumps(chat) + "\n" for chat in chats))
     teach = {"kind": "sft", "data": str(tmp_path / "go.jsonl"), "lr": 0.1, "batch_size": 1}
-    keys = ["rollout.protocol=scripted:Obedient", "rollout.max_turns=1", f"tasks.validation_path={task.path.parent}"]
+    keys = ["rollout.protocol=scripted:Obedient", f"tasks.validation_path={task.path.parent}"]
 
     def run(stages, *more):
         summary = train(easy_recipe, *keys, "eval.temperature=0.1", f"stages={json.dumps([teach, *stages])}", *more)
