@@ -9,17 +9,27 @@ from .section import Fraction, NonNegative, Positive, Section, Share, Size
 
 class Checkpoints(Section):
     every_s: NonNegative = 600.0
+    """A stage that trains saves after the first step that ends so long after its last
+    [checkpoint](runs.md#resuming)."""
     keep: Size = 2
+    """How many of the newest are kept. With 1, a damaged one has nothing but the stage's start to fall back to."""
 
 
 class Steer(Section):
     max_minutes: Positive | None = None
+    """A budget for the whole run. With either budget, the run chooses its stages."""
     max_episodes: Size | None = None
+    """A budget of episodes on training tasks."""
     validate_every: Size = 4
+    """Actor steps of RPR between validations."""
     patience: Size = 2
+    """RPR stops after so many validations in a row with no new best."""
     worse_below_p: Fraction = 0.05
+    """A stage is rolled back if the one-sided p-value for harm is below this."""
     few_successes: Share = 0.2
+    """Below this pass rate on validation, RSR is preferred to RPR."""
     mastered: Fraction = 0.9
+    """From this pass rate in training, the pool is evolved or rigged."""
 
     @property
     def has_budget(self) -> bool:

@@ -18,17 +18,27 @@ class Endpoint(Section):
     KEY: ClassVar[str] = "endpoint"
 
     url: Annotated[HttpUrl, AfterValidator(_api_root)]
+    """An OpenAI-compatible server, up to `/v1`."""
     model: str = ""
+    """An author needs none if the server has only one."""
     api_key_env: str = Field(default="OPENAI_API_KEY", pattern=r"^[A-Za-z_]\w*$")
+    """The variable that holds the key, which is never stored or shown."""
     timeout_s: Positive = 300.0
+    """Of one request."""
     retries: Count = 4
+    """Waits double, or follow `Retry-After`, up to a minute."""
 
 
 class Author(Endpoint):
     KEY: ClassVar[str] = "author"
 
     concurrency: Size = 8
+    """Requests at once."""
     max_tokens: Size = 8192
+    """Of a reply."""
     temperature: NonNegative = 0.7
+    """Of a reply."""
     repairs: Count = 2
+    """Further tries after a reply that cannot be used."""
     token_budget: Size | None = None
+    """For one command or stage. No request starts once it is spent. Cached replies are free."""

@@ -41,14 +41,17 @@ def dump_recipe(recipe: Recipe) -> str:
     return yaml.safe_dump(recipe.model_dump(mode="json"), sort_keys=False)
 
 
+def shipped() -> dict[str, Path]:
+    return {str(file.relative_to(SHIPPED).with_suffix("")): file for file in sorted(SHIPPED.rglob("*.yaml"))}
+
+
 def _find(source: str, folder: Path) -> Path:
     path = folder / Path(source).expanduser()
     if path.is_file():
         return path
-    shipped = {file.stem: file for file in SHIPPED.glob("*.yaml")}
-    if source in shipped:
-        return shipped[source]
-    raise UserError(f"{path}: no such recipe file, and no shipped recipe has that name; {suggest(source, shipped)}")
+    if source in shipped():
+        return shipped()[source]
+    raise UserError(f"{path}: no such recipe file, and no shipped recipe has that name; {suggest(source, shipped())}")
 
 
 def _layers(path: Path, children: tuple[Path, ...]) -> list[Layer]:

@@ -1,4 +1,4 @@
-"""The schema of how a run uses its machines. docs/scaling.md explains each key."""
+"""The schema of how a run uses its machines."""
 
 from typing import Annotated, Literal, Self
 
@@ -9,16 +9,26 @@ from .section import Count, Fraction, Names, Positive, Section, Size, listed
 
 class Lora(Section):
     rank: Size = 16
+    """Of each adapter."""
     alpha: Positive = 32.0
+    """Its scale is this over the rank."""
     targets: Names = ()
+    """Names of linear layers, such as `q_proj`; with none, all. Embeddings, the output head and fused experts are never
+    adapted."""
 
 
 class Parallel(Section):
     strategy: Literal["ddp", "zero2", "zero3"] = "ddp"
+    """`zero2` splits gradients and optimisers, and `zero3` also weights. For SFT, actor and critic alike."""
     offload: Literal["none", "optimizer", "all"] = "none"
+    """With ZeRO, `optimizer` keeps it in host memory; with ZeRO-3, `all` keeps the weights there too."""
     offload_idle: bool = False
+    """Actor and critic are on the GPU only for their own updates. Not with ZeRO-3, where `offload` serves."""
     mlp_tiles: Size = 1
+    """With ZeRO, each MLP runs on this many stretches of a pack in turn, through DeepSpeed's tiling."""
     ranks: Size | None = None
+    """On each node, when no launcher has started them. Without it, one for each GPU that vLLM leaves. Also works on a
+    CPU."""
 
     @model_validator(mode="after")
     def _strategy_allows(self) -> Self:
@@ -33,18 +43,33 @@ class Parallel(Section):
 
 class Vllm(Section):
     urls: Annotated[tuple[HttpUrl, ...], BeforeValidator(listed)] = ()
+    """Servers that you run, in place of termrise's own."""
     api_key_env: str = "VLLM_API_KEY"
+    """The variable that holds their key."""
     replicas: Size = 1
+    """Servers on each node."""
     tensor_parallel: Size = 1
+    """The GPUs of each."""
     share_gpus: bool = False
+    """The servers use the trainer's GPUs, and sleep while it trains. Needs `parallel.offload_idle`, or
+    `parallel.offload` under ZeRO-3."""
     memory_share: Fraction = 0.85
+    """Of each server GPU."""
     python: str | None = None
+    """What runs the servers, if not this Python."""
     arguments: Names = ()
+    """Further flags for them."""
     sync: Literal["auto", "adapter", "checkpoint", "nccl"] = "auto"
+    """How new weights travel. `auto` is `adapter` under LoRA and otherwise `checkpoint`; both go through `run.dir`.
+    `nccl` goes between GPUs, and needs vLLM in the trainer's environment too."""
     start_timeout_s: Positive = 1200.0
+    """For a server to come up."""
     request_timeout_s: Positive = 3600.0
+    """For one reply."""
     retries: Count = 5
+    """Of each request."""
     restarts: Count = 3
+    """Of each server that termrise started."""
 
     @property
     def own_gpus(self) -> int:
@@ -59,8 +84,9 @@ class Vllm(Section):
 
 
 class Cluster(Section):
-    """What a dry run's memory estimate assumes. A real run uses what it finds."""
-
     nodes: Size = 1
+    """How many."""
     gpus_per_node: Size | None = None
+    """Without it, this host's."""
     gpu_memory_gib: Positive | None = None
+    """Without it, this host's."""

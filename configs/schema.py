@@ -1,4 +1,4 @@
-"""The recipe. docs/recipes.md explains each key."""
+"""The recipe. docs/keys.md is generated from the keys' docstrings, here and in each section."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -18,20 +18,35 @@ from .stages import RprStage, RsrStage, SftStage, StageConfig
 
 class Run(Section):
     dir: str = Field(default="runs/default", min_length=1)
+    """The run directory. A recipe that sets none gets `runs/` and its own name. Never inherited."""
     seed: Count = 0
+    """Every other seed derives from this, the stage, the step, the task and the attempt."""
     deterministic: bool = False
+    """Sampling goes in lockstep and sandboxes show fixed dates, so that a run [repeats](runs.md#repeating-a-run)."""
     branch_from: str | None = Field(default=None, min_length=1)
+    """A stage's folder in another run, or that run for its last stage, to [branch](runs.md#branching) from."""
 
 
 class Model(Section):
     name: str = Field(min_length=1)
+    """A folder or a Hugging Face name. The model needs a chat template."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
+    """`auto` is a GPU if there is one."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"
+    """Of products; updates are always made to fp32 weights. `auto` is bf16 on a GPU that has it, and on a CPU that
+    measures twice as fast in it. The run says which it chose, and keeps to it."""
     freeze_embeddings: bool = False
+    """Leaves the input and output embeddings untrained."""
     freeze_layers: Count = 0
+    """Leaves the first layers of actor and critic untrained, which spares their backward pass. Needs frozen embeddings
+    or LoRA."""
     micro_batch_tokens: Size = 2048
+    """Tokens in one training pass. A longer episode goes alone and is never cut."""
     activations: Literal["keep", "recompute", "offload"] = "keep"
+    """`recompute` keeps only each layer's input, for about a third more arithmetic. `offload` keeps those inputs in
+    host memory."""
     lora: Lora | None = None
+    """Setting any of its keys turns LoRA on, for SFT and PPO."""
 
     @model_validator(mode="after")
     def _freezing_saves_work(self) -> Self:
@@ -41,25 +56,37 @@ class Model(Section):
 
 
 class Builtin(Section):
-    """How many instances to generate for each split."""
-
     families: Names = ()
+    """Which trained families to generate. With none, all 28."""
     seed: Count = 0
+    """Of the instances."""
     train: Size = 840
+    """Instances of the trained families, to train on."""
     validation: Count = 0
+    """The same, to steer by."""
     test: Size = 280
+    """The same, to report on."""
     unseen_phrasing: Count = 56
+    """Instances in wording that training never shows."""
     unseen_family: Count = 40
+    """Instances of families that training never shows."""
 
 
 class Tasks(Section):
     path: Names = Field(default=("builtin",), min_length=1)
+    """One source or a list: folders or git URLs of [tasks](tasks.md), or `builtin`."""
     weights: tuple[Positive, ...] = ()
+    """One for each source: its share of the draws, whatever its size. Without them all tasks are one source."""
     validation_path: Names = ()
+    """Held-out folders to steer by. Their lineages are kept out of training."""
     test_path: Names = ()
+    """The same, to report on."""
     validation_share: Share = 0.0
+    """Without such a folder, this share of lineages is split off by a stable hash: at least one, never all."""
     test_share: Share = 0.2
+    """The same, for the test split."""
     overlap_words: Size | None = 13
+    """A training task that shares so many words in a row with a held-out one is [left out](pool.md#overlap)."""
     builtin: Builtin = Builtin()
 
     @model_validator(mode="after")
@@ -76,20 +103,35 @@ def _off(value: Any) -> Any:
 
 class Rollout(Section):
     protocol: str = "bash"
+    """`bash`, `terminus-2`, `terminus-2-xml`, `tools` or your own. See [agents](agents.md)."""
     prompts: Literal["own", "harbor"] = "own"
+    """`harbor` reads Terminus-2's prompts and parser from Harbor."""
     harbor_env: str | None = None
+    """The Python environment that has that Harbor, if not this one."""
     thinking: Annotated[Literal["off", "keep", "drop"], BeforeValidator(_off)] = "drop"
+    """Whether the model reasons, and whether earlier turns' reasoning stays in its context."""
     max_thinking_tokens: Size | None = None
+    """A budget for reasoning, within `max_reply_tokens`."""
     template_options: dict[str, Any] = Field(default_factory=dict)
+    """Further variables for the chat template."""
     summarise: bool = True
+    """A full context is summarised, and the work goes on."""
     sampler: Literal["in-process", "vllm"] = "in-process"
+    """[`vllm`](scaling.md#vllm) is the one for GPUs and long episodes."""
     one_line: bool = False
+    """The fence is written for the model, which gives one line. For very small models."""
     concurrency: Size = 64
+    """Episodes, and so sandboxes, at once, over all ranks."""
     max_turns: Size = 50
+    """An episode at a limit is graded as it stands."""
     max_reply_tokens: Size = 1024
+    """A reply that is cut runs nothing."""
     max_context_tokens: Size = 8192
+    """At most the model's own."""
     cache_tokens: Size = 32768
+    """The size of the in-process sampler's cache, on each rank."""
     error_retries: Count = 1
+    """Further tries after an `error`."""
 
     @model_validator(mode="after")
     def _suit_the_protocol(self) -> Self:
@@ -104,16 +146,21 @@ class Rollout(Section):
 
 class Eval(Section):
     temperature: Positive = 1.0
+    """The same for every stage."""
     top_p: Fraction = 1.0
+    """The same for every stage."""
 
 
 class Wandb(Section):
     mode: Literal["auto", "offline", "disabled"] = "auto"
+    """`auto` is online when you are logged in, and otherwise offline."""
     project: str = "termrise"
+    """The run is named after its directory."""
 
 
 class Recipe(Section):
     format_version: Literal[1] = 1
+    """Of the recipe."""
     run: Run = Run()
     model: Model
     tasks: Tasks = Tasks()
@@ -125,13 +172,18 @@ class Recipe(Section):
     parallel: Parallel = Parallel()
     vllm: Vllm = Vllm()
     cluster: Cluster = Cluster()
+    """What a dry run's [memory estimate](scaling.md#memory) assumes. A real run uses what it finds."""
     eval: Eval = Eval()
     endpoint: Endpoint | None = None
+    """For RSR's teacher, planner or judge."""
     author: Author | None = None
+    """The model that [writes tasks and wrappers](pool.md#the-author)."""
     wandb: Wandb = Wandb()
     checkpoints: Checkpoints = Checkpoints()
     steer: OptionalSteer = None
+    """`true`, or any of its keys, turns [self-steering](steering.md) on."""
     stages: tuple[StageConfig, ...] = ()
+    """A list, in which each has a `kind` and that kind's keys."""
 
     @property
     def server_gpus(self) -> int:

@@ -1,10 +1,7 @@
-import re
-from pathlib import Path
-
 import pytest
 
 from termrise.configs.errors import UserError
-from termrise.configs.loader import SHIPPED, dump_recipe, load_recipe
+from termrise.configs.loader import dump_recipe, load_recipe, shipped
 
 MINIMAL = "model: {name: m}\nstages:\n  - kind: rsr\n  - kind: rpr\n    critic: {cold_start: true}\n"
 
@@ -18,9 +15,9 @@ def write(tmp_path):
     return write
 
 
-@pytest.mark.parametrize("name", [path.stem for path in SHIPPED.glob("*.yaml")])
+@pytest.mark.parametrize("name", list(shipped()))
 def test_a_resolved_recipe_reads_back_the_same(name, write):
-    recipe = load_recipe(name)
+    recipe = load_recipe(name, ["run.branch_from=parent"] * name.startswith("ablations/"))
     assert load_recipe(write(dump_recipe(recipe))) == recipe
 
 
@@ -98,22 +95,6 @@ def test_a_mistake_is_traced_to_where_it_was_written(write):
 def test_a_malformed_override_is_refused(override):
     with pytest.raises(UserError, match="command line"):
         load_recipe("smoke", [override])
-
-
-def test_the_manual_names_every_key():
-    def leaves(keys):
-        for key, value in keys.items():
-            for inner in value if key == "stages" else [value]:
-                yield from leaves(inner) if isinstance(inner, dict) and inner else [key]
-
-    manual = "".join(
-        (Path(__file__).parents[2] / f"docs/{page}.md").read_text()
-        for page in ("recipes", "scaling", "pool", "wrappers")
-    )
-    optional = ["endpoint={url: 'http://x', model: m}", "author.url=http://x", "model.lora={}"]
-    keys = set(leaves(load_recipe("smoke", optional).model_dump()))
-    keys |= set(leaves(load_recipe("smoke", ["stages=[{kind: evolve}, {kind: rig}]"]).model_dump()))
-    assert [key for key in keys if not re.search(rf"[`.]{key}[`:]", manual)] == []
 
 
 @pytest.mark.parametrize(

@@ -149,3 +149,35 @@ def test_steering_needs_validation_tasks(train, easy_recipe):
     with pytest.raises(UserError, match=r"steer: .* set tasks\.validation_share"):
         train(easy_recipe, "steer=true")
     assert not Path(easy_recipe).with_name("run").exists()
+
+
+@pytest.mark.integration
+@pytest.mark.slow
+def test_one_run_has_rebuilt_evolved_and_rigged_tasks_and_chooses_among_all_its_stages(
+    train, cli, easy_recipe, tmp_path
+):
+    train(easy_recipe)
+    made = cli("tasks", "reconstruct", tmp_path / "run/stages/rpr-1/episodes.atif.jsonl", "--out", tmp_path / "rebuilt")
+    assert any(tmp_path.glob("rebuilt/*/task.toml")), made.stderr
+    easy = json.loads(Path(easy_recipe).read_text())
+    keys = [f"model={json.dumps(easy['model'])}", f"rollout={json.dumps(easy['rollout'])}", "wandb.mode=disabled"]
+    keys += [
+        f"tasks.path=[builtin, {tmp_path / 'rebuilt'}]",
+        "tasks.builtin={train: 4, validation: 2, test: 2, unseen_phrasing: 0, unseen_family: 0}",
+    ]
+    keys += [
+        "stages.0.discovery.attempts=10",
+        "stages.1.steps=2",
+        "stages.1.tasks_per_step=5",
+        "stages.1.critic.layers=1",
+    ]
+    keys += [
+        "stages.1.reward=scripted:effort",
+        "stages.2.which=all",
+        "stages.3.max_tasks=2",
+        "rig={rollouts: 2, rounds: 1}",
+    ]
+    stages = train("everything", *keys, "steer={max_episodes: 260}", f"run.dir={tmp_path / 'all'}")
+    assert {stage["kind"] for stage in stages} == {"base", "rsr", "rpr", "evolve", "rig"}
+    played = {row["task"] for path in tmp_path.glob("all/stages/rpr-*/episodes.jsonl") for row in read_lines(path)}
+    assert played & {path.parent.name for path in tmp_path.glob("rebuilt/*/task.toml")}

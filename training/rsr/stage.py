@@ -49,8 +49,8 @@ class Rsr:
         successes = self._best(
             imported + discover(config.discovery, context, funnel), lambda found: found.episode.trajectory
         )
-        plain = [found for found in successes if found.episode.trajectory.scaffold == Scaffold.name]
-        plans = rewriter.plan([found for found in successes if found.episode.trajectory.scaffold != Scaffold.name])
+        plain = [found for found in successes if not self._is_rewritten(found.episode.trajectory)]
+        plans = rewriter.plan([found for found in successes if self._is_rewritten(found.episode.trajectory)])
         redone = rewriter.execute(plans)
         episodes = self._best([found.episode for found in plain] + redone, lambda episode: episode.trajectory)
 
@@ -59,6 +59,9 @@ class Rsr:
         _log.info("%s: %s", context.name, ", ".join(f"{funnel[step]} {step.replace('_', ' ')}" for step in _STEPS))
         return [episode.without_scaffolding() for episode in episodes]
 
+    def _is_rewritten(self, success: Trajectory) -> bool:
+        return self._config.rewrite.enabled and success.scaffold not in (Scaffold.name, Guided.name)
+
     def _best(self, items: Sequence[T], trajectory_of: Callable[[T], Trajectory]) -> list[T]:
         """Within `sft`'s bounds, each family's cleanest: those that ended by a claim, then the fewest failures."""
         limits = self._config.sft
@@ -66,9 +69,8 @@ class Rsr:
         for item in sorted(items, key=lambda item: _untidiness(trajectory_of(item))):
             trajectory = trajectory_of(item)
             # Failures of a helped success do not count: its runbook leaves them out.
-            rewritten_next = trajectory.scaffold not in (Scaffold.name, Guided.name)
             if (
-                rewritten_next
+                self._is_rewritten(trajectory)
                 or limits.max_failed_commands is None
                 or trajectory.failed_turns <= limits.max_failed_commands
             ):

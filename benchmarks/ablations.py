@@ -1,0 +1,128 @@
+"""Runs the ablations' arms for several seeds, and tabulates their paired differences.
+
+python -m benchmarks.ablations --out DIR [--seeds 3] [--only NAME...] [--set KEY=VALUE...]
+
+The same command resumes. `--table` only prints what DIR holds so far.
+"""
+
+import argparse
+import math
+import subprocess
+import sys
+from pathlib import Path
+from statistics import fmean, stdev
+from typing import NamedTuple
+
+from scipy.stats import t
+
+from termrise.envs.storage import read_record
+from termrise.training.evaluation.intervals import paired_difference
+
+TRUNK = "five-stages"
+BRANCHES = {"rsr-alone": "rsr-1", "fdr": "rsr-1", "fresh-critic": "rsr-2"}
+BRANCHES |= dict.fromkeys(("fixed-pool", "evolved-pool", "rigged-pool"), "rpr-2")
+
+
+class Side(NamedTuple):
+    arm: str
+    stage: str | None = None
+    """Without one, its last."""
+
+
+COMPARISONS = {
+    "ppo": ("Five stages against PPO alone", Side(TRUNK), Side("ppo-alone")),
+    "rsr": ("Five stages against RSR alone", Side(TRUNK), Side("rsr-alone")),
+    "rewrite": ("Rewriting against SFT on raw successes", Side(TRUNK, "rsr-1"), Side("raw-sft")),
+    "critic": ("A carried critic against a fresh one", Side(TRUNK), Side("fresh-critic")),
+    "reward": ("SPR against FDR", Side(TRUNK, "rpr-1"), Side("fdr")),
+    "evolve": ("An evolved pool against a fixed one", Side("evolved-pool"), Side("fixed-pool")),
+    "rig": ("A rigged pool against a fixed one", Side("rigged-pool"), Side("fixed-pool")),
+}
+
+
+class Result(NamedTuple):
+    passed: dict[str, bool]
+    episodes: int
+    """Since the base model."""
+
+
+def train(out, arm, seed, keys):
+    command = [sys.executable, "-m", "termrise.launch", "train", f"ablations/{arm}", *keys]
+    command += [f"run.seed={seed}", f"run.dir={out / f'{arm}-{seed}'}"]
+    if arm in BRANCHES:
+        command.append(f"run.branch_from={out / f'{TRUNK}-{seed}' / 'stages' / BRANCHES[arm]}")
+    if status := subprocess.run(command, stdout=sys.stderr).returncode:
+        sys.exit(status)
+
+
+def result(out, side, seed):
+    """None if it has not got that far."""
+    run = out / f"{side.arm}-{seed}"
+    if not (run / "summary.json").exists():
+        return None
+    stages, planned = read_record(run / "summary.json")["stages"], read_record(run / "run.json")["recipe"]["stages"]
+    names = [stage["name"] for stage in stages]
+    if side.stage not in names if side.stage else len(stages) <= len(planned):
+        return None
+    stages = stages[: names.index(side.stage or names[-1]) + 1]
+    before = result(out, Side(TRUNK, BRANCHES[side.arm]), seed).episodes if side.arm in BRANCHES else 0
+    passed = read_record(run / "stages" / stages[-1]["name"] / "passed.json")["passed"]
+    return Result(passed, before + sum(stage["episodes"] for stage in stages))
+
+
+def contrast(pairs):
+    """`pairs` has the two sides' results for each seed. Differences are the first side's less the second's."""
+    tasks = sorted(set.intersection(*(set(side.passed) for pair in pairs for side in pair)))
+    ours, theirs = ([fmean(pair[side].passed[task] for pair in pairs) for task in tasks] for side in (0, 1))
+    paired = paired_difference(theirs, ours)
+    by_seed = [fmean(a.passed[task] - b.passed[task] for task in tasks) for a, b in pairs]
+    over_seeds = detectable = None
+    if (n := len(pairs)) > 1:
+        error = stdev(by_seed) / math.sqrt(n)
+        over_seeds = [paired["gain"] + sign * t.ppf(0.975, n - 1) * error for sign in (-1, 1)]
+        # With 80% power at the 5% level, by whichever of tasks and seeds is the noisier.
+        by_tasks = (paired["ci95"][1] - paired["ci95"][0]) / 2 * (1.96 + 0.8416) / 1.96
+        detectable = max(by_tasks, (t.ppf(0.975, n - 1) + t.ppf(0.8, n - 1)) * error)
+    episodes = [fmean(pair[side].episodes for pair in pairs) for side in (0, 1)]
+    spread = {"by_seed": by_seed, "over_seeds": over_seeds, "detectable": detectable}
+    return {"rates": [fmean(ours), fmean(theirs)], "episodes": episodes, **paired, **spread}
+
+
+def table(out, names, seeds):
+    def points(values, between=", "):
+        return between.join(f"{100 * value:+.1f}" for value in values or ())
+
+    columns = ["Comparison", "Pass rates", "Episodes", "Difference (95% over tasks)", "By seed (95%)", "Could detect"]
+    rows = [columns, ["---"] * len(columns)]
+    for title, *sides in map(COMPARISONS.get, names):
+        pairs = [pair for seed in range(seeds) if all(pair := [result(out, side, seed) for side in sides])]
+        if not pairs:
+            rows.append([title, "not run", *[""] * 4])
+            continue
+        found = contrast(pairs)
+        rows.append(
+            [
+                title,
+                "{:.1%}, {:.1%}".format(*found["rates"]),
+                "{:.0f}, {:.0f}".format(*found["episodes"]),
+                f"{points([found['gain']])} ({points(found['ci95'])})",
+                points(found["by_seed"], " ") + f" ({points(found['over_seeds'])})" * (len(pairs) > 1),
+                f"{100 * found['detectable']:.1f}" if len(pairs) > 1 else "needs two seeds",
+            ]
+        )
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--only", nargs="+", choices=COMPARISONS, default=list(COMPARISONS))
+    parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="for every arm")
+    parser.add_argument("--table", action="store_true")
+    options = parser.parse_args()
+    arms = dict.fromkeys([TRUNK, *(side.arm for name in options.only for side in COMPARISONS[name][1:])])
+    for seed in range(0 if options.table else options.seeds):
+        for arm in arms:
+            train(options.out.resolve(), arm, seed, options.set)
+    print(table(options.out, options.only, options.seeds))

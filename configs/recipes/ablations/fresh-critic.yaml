@@ -1,0 +1,11 @@
+# From RSR-2: RPR-2 with a new critic, which gets the same one step before the actor moves.
+extends: five-stages.yaml
+stages:
+  - kind: rpr
+    steps: 8
+    tasks_per_step: 32
+    rollouts_per_task: 2
+    favour_mixed: true
+    temperature: 1.15
+    actor_lr: 1.5e-5
+    critic: {cold_start: true, warmup_steps: 0, calibration_steps: 1, layers: 16, lr: 2.0e-4, head_lr: 5.0e-4, minibatches: 4}

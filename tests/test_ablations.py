@@ -1,0 +1,41 @@
+import pytest
+
+from benchmarks.ablations import BRANCHES, COMPARISONS, Result, contrast, table
+from termrise.configs.loader import load_recipe, shipped
+from termrise.envs.folders import differences
+
+
+def passing(count, n=100):
+    return Result({f"task-{index}": index < count for index in range(n)}, 64)
+
+
+def test_differences_are_paired_and_seeds_that_disagree_widen_what_can_be_detected():
+    alike = contrast([(passing(60), passing(50))] * 3)
+    apart = contrast([(passing(count), passing(50)) for count in (50, 60, 70)])
+    assert (alike["gain"], apart["gain"]) == pytest.approx((0.1, 0.1))
+    assert apart["by_seed"] == pytest.approx([0, 0.1, 0.2])
+    assert apart["over_seeds"] == pytest.approx([0.1 - 0.2484, 0.1 + 0.2484], abs=1e-4)
+    assert (alike["detectable"], apart["detectable"]) == pytest.approx((0.087, 0.310), abs=1e-3)
+
+
+def test_every_arm_is_shipped_and_none_that_has_not_run_gets_a_figure(tmp_path):
+    arms = {f"ablations/{side.arm}" for _, *sides in COMPARISONS.values() for side in sides}
+    assert arms == {name for name in shipped() if name.startswith("ablations/")}
+    assert table(tmp_path, COMPARISONS, 3).count("not run") == len(COMPARISONS)
+
+
+@pytest.mark.parametrize(
+    ("arm", "index", "keys"),
+    [
+        ("fdr", 1, {"reward"}),
+        ("fresh-critic", 3, {"critic.cold_start", "critic.warmup_steps", "critic.layers"}),
+        ("raw-sft", 0, {"discovery.attempts", "rewrite"}),
+        ("rsr-alone", 2, set()),
+        ("ppo-alone", 1, {"steps"}),
+    ],
+)
+def test_an_arm_differs_from_the_quickstart_only_in_what_it_tests(arm, index, keys):
+    own = load_recipe(f"ablations/{arm}", ["run.branch_from=parent"] * (arm in BRANCHES)).stages[0]
+    listing = differences(load_recipe("quickstart").stages[index].model_dump(), own.model_dump())
+    changed = {line.split(":")[0].strip() for line in listing.splitlines()[1:]}
+    assert {"rewrite" if key.startswith("rewrite.") else key for key in changed} == keys
