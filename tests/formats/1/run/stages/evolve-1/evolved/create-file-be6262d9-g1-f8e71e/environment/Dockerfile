@@ -1,0 +1,3 @@
+FROM buildpack-deps:bookworm-scm
+WORKDIR /app
+COPY files /app

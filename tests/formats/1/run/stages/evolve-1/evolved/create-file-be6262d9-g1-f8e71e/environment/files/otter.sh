@@ -1,0 +1,2 @@
+#!/bin/sh
+[ -e fruit.txt ] || echo "missing file: fruit.txt"

@@ -1,0 +1,4 @@
+#!/bin/bash
+set -e
+bash otter.sh
+touch fruit.txt
