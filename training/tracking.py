@@ -99,7 +99,7 @@ def seconds_of(rows: Iterable[Row]) -> float:
 
 def episodes_of(rows: Iterable[Row]) -> int:
     """Those played on training tasks."""
-    return sum(row.get("episodes", row.get("rollouts", 0)) for row in rows if row["phase"] not in _HELD_OUT)
+    return sum(row.get("episodes", 0) + row.get("rollouts", 0) for row in rows if row["phase"] not in _HELD_OUT)
 
 
 def _untimed(row: Row) -> Row:

@@ -94,8 +94,8 @@ class Episode:
     @staticmethod
     def from_record(record: dict[str, Any]) -> "Episode":
         def span(plain: dict[str, Any]) -> Span:
-            arrays = (("ids", np.int32), ("logprobs", np.float32), ("versions", np.int32))
-            return Span(plain["kind"], *(np.array(plain.get(name, ()), dtype) for name, dtype in arrays))
+            ids, versions = (np.array(plain.get(name, ()), np.int32) for name in ("ids", "versions"))
+            return Span(plain["kind"], ids, np.array(plain.get("logprobs", ()), np.float32), versions)
 
         segments = tuple(Segment(tuple(map(span, spans))) for spans in record["segments"])
         return Episode(_TRAJECTORY.validate_python(record), segments, record["retries"])

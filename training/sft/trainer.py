@@ -147,7 +147,8 @@ class _PackedTrainer(SFTTrainer):
         return self.lr_scheduler
 
     def optimiser_state(self) -> OptimiserState:
-        zero = self.model_wrapped.optimizer if self.is_deepspeed_enabled else None
+        engine: Any = self.model_wrapped
+        zero = engine.optimizer if self.is_deepspeed_enabled else None
         return OptimiserState(self.model, (zero or self.optimizer).optimizer, self._context.hardware.ranks, zero)
 
     def training_step(self, model: Any, inputs: dict[str, Any], num_items_in_batch: Any = None) -> Tensor:

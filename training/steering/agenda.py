@@ -71,7 +71,7 @@ def _configured(recipe: Recipe, run: RunDir, kind: str) -> StageConfig:
 
 def _evidence(recipe: Recipe, run: RunDir, pool: Pool, tracker: Tracker) -> Evidence:
     rates = [passes / attempts for passes, attempts in map(pool.recent, pool.families) if attempts]
-    kinds = {stage.kind for stage in recipe.stages if not isinstance(stage, SftStage)}
+    kinds: set[str] = {stage.kind for stage in recipe.stages if not isinstance(stage, SftStage)}
     least = {kind: _least_cost(_configured(recipe, run, kind), run, tracker) for kind in kinds}
     if trains := [least[kind] for kind in ("rpr", "rsr") if kind in least]:  # growth alone would better no model
         for kind in kinds - {"rpr", "rsr"}:

@@ -34,8 +34,8 @@ class RunDir:
         self.stages: list[dict[str, Any]] = summary.get("stages", [])
         self.ended: dict[str, Any] | None = summary.get("ended")
         """Why a run that chooses its stages has ended."""
-        self._record = read_record(path / "run.json") if (path / "run.json").exists() else {"id": uuid.uuid4().hex[:12]}
-        self.id: str = self._record["id"]
+        self._record = read_record(path / "run.json") if (path / "run.json").exists() else {}
+        self.id: str = self._record.setdefault("id", uuid.uuid4().hex[:12])
         if "recipe" in self._record:
             self._go_on_from(Recipe.model_validate(self._record["recipe"]))
         self._record["recipe"] = recipe.model_dump(mode="json")
