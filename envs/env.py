@@ -8,7 +8,7 @@ from typing import Protocol
 
 from ..configs.sandbox import Sandbox as SandboxConfig
 from .attempt import Attempt, open_attempt
-from .sandbox.contract import CommandResult, SandboxError
+from .sandbox.contract import CommandResult, Outage, SandboxError
 from .tasks.task import Script, Step, Task
 from .terminal.tmux import PROCESSES, Terminal, limited
 from .trajectory import Keys, Stop, Verdict
@@ -163,6 +163,8 @@ class TaskEnv:
             async with attempt.to_grade(self.current) as sandbox:
                 ours = PROCESSES * len(self._terminals) if sandbox is self._attempt.sandbox else 0
                 return await grade(sandbox, self._task, self._index, self._config, ours)
+        except Outage:
+            raise
         except SandboxError as error:
             return Grade(Verdict("error", reason=str(error)))
 

@@ -61,7 +61,7 @@ class Course:
         context = self._context
         if self.ruined or self.step >= self._steps:
             return False
-        if self._steer and ripe and self.step not in self._rates:
+        if self._validates and ripe and self.step not in self._rates:
             self._validate()
         if step_cost and (reason := self._reason_to_stop(step_cost)):
             self._ending = reason
@@ -75,13 +75,17 @@ class Course:
     def abandon(self, reason: str) -> None:
         """The weights are of no use. Only a self-steered run can go back by itself."""
         if not self._steer:
+            rollouts = self._context.rollouts
+            if (journal := rollouts.journal) and self._context.hardware.ranks.lead and not self._lags:
+                journal.forget_after(rollouts.policy.sampler.version - 1)  # or a mended sampler would not be asked
+            self._context.hardware.ranks.wait()
             raise MachineError(f"{self._context.name}: {reason}")
         self.ruined = True
         self._ending = Decision("stop", f"stopped: {reason}", {"step": self.step})
 
     def settle(self) -> bool:
         """Leaves the models at their best step. False if they are ruined and there is none."""
-        if self._rates and not self.ruined and self.step not in self._rates:
+        if self._validates and self._rates and not self.ruined and self.step not in self._rates:
             self._validate()
         if self._ending:
             self._context.decide(self._ending)
@@ -94,6 +98,12 @@ class Course:
             if not self._lags:
                 self._publish()
         return True
+
+    @property
+    def _validates(self) -> bool:
+        """A loop that lags never wakes a sampler that sleeps on the trainer's GPUs."""
+        recipe = self._context.recipe
+        return bool(self._steer) and not (self._lags and recipe.rollout.sampler == "vllm" and recipe.vllm.share_gpus)
 
     def _best(self) -> int | None:
         """Of equals, the latest."""
@@ -117,8 +127,7 @@ class Course:
             text = f"stopped at step {self.step}: {stale} validations in a row have not bettered {max(rates):.1%}"
             return Decision("stop", text, {"step": self.step, "stale_validations": stale, "best": max(rates)})
         tracker = context.tracker
-        validation_s = next((r["seconds/validation"] for r in reversed(tracker.rows) if r["phase"] == "validation"), 0)
-        rest = Cost(step_cost.seconds + validation_s + evaluation_s(tracker), step_cost.episodes)
+        rest = Cost(step_cost.seconds + evaluation_s(tracker), step_cost.episodes)
         used, rest = context.hardware.ranks.on_lead(lambda: (spent(tracker), rest))
         if not rest.fits(steer, used):
             numbers = {"step": self.step, "minutes": used.seconds / 60, "episodes": used.episodes}

@@ -56,9 +56,9 @@ def resume_stage(context: Context, run: RunDir) -> bool:
     """Sets the record, the pool and the journal to the stage's last checkpoint, if there is one, or to its start."""
     tracker, sampler = context.tracker, context.rollouts.policy.sampler
     sampler.version = (run.stages[-1] if run.stages else run.origin()).get("weights_version", 0)
-    if checkpoint := context.checkpoints.resume(tracker.stored):
+    if checkpoint := context.checkpoints.resume():
         _log.info("%s goes on from its checkpoint %s", context.name, checkpoint.folder.name)
-        tracker.step, sampler.version = checkpoint.next_row, checkpoint.weights_version
+        tracker.step, sampler.version = min(checkpoint.next_row, tracker.stored), checkpoint.weights_version
         context.pool.restore(checkpoint.folder / "pool.json", run.path)
     lockstep = context.recipe.run.deterministic and not context.recipe.overlaps
     context.rollouts.journal = journal = Journal(context.folder / "journal", lockstep, lambda: sampler.version)

@@ -65,7 +65,7 @@ def _on_signal(number: int, _: FrameType | None) -> None:
     global _asked
     again, _asked = _asked, number
     if again:  # a scheduler and a launcher may each send SIGTERM, but a second Ctrl-C means now
-        if number == signal.SIGINT:
+        if signal.SIGINT in (again, number):  # torchrun passes the second on as SIGTERM
             raise KeyboardInterrupt
     elif not _held:
         try:

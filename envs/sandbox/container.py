@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO, Any
 
-from .contract import SandboxError
+from .contract import Outage, SandboxError
 from .layers import read_changes
 from .output import Output
 
@@ -29,10 +29,6 @@ class Spec:
     binds: tuple[tuple[str, str], ...] = ()
 
 
-class EngineGone(SandboxError):
-    pass
-
-
 @contextmanager
 def docker_errors() -> Iterator[None]:
     from docker.errors import DockerException
@@ -43,7 +39,7 @@ def docker_errors() -> Iterator[None]:
     except DockerException as error:
         raise SandboxError(f"Docker: {getattr(error, 'explanation', None) or error}") from error
     except (OSError, HTTPError) as error:
-        raise EngineGone(f"the Docker engine does not answer: {error}") from error
+        raise Outage(f"the Docker engine does not answer: {error}") from error
 
 
 class Stream:

@@ -21,6 +21,10 @@ class SandboxError(Exception):
     """The sandbox could not do its part."""
 
 
+class Outage(SandboxError):
+    """The service that runs the sandbox is gone, which is never the agent's doing."""
+
+
 @dataclass(frozen=True)
 class CommandResult:
     output: str

@@ -18,13 +18,14 @@ from ...configs.sandbox import Sandbox as SandboxConfig
 from ..images.source import ImageSettings, Source, agent_source, verifier_source
 from ..tasks.task import Artifact, Step, Task
 from .carried import Carried
-from .container import Container, EngineGone, Spec, docker_errors
+from .container import Container, Spec, docker_errors
 from .contract import (
     REPORTS,
     TEST_OUTPUT_BYTES,
     Change,
     CommandResult,
     Exposure,
+    Outage,
     SandboxError,
     Snapshot,
     TestRun,
@@ -91,10 +92,13 @@ class Docker:
         self._busy = False
         if result.fatal and not self._fatal:
             del self._shells[user or self._setting.user]
-            with suppress(SandboxError):  # unlike process 1, the supervisor can be killed
+            try:  # unlike process 1, the supervisor can be killed
                 await self._shell(user)
                 return CommandResult(result.output, 128 + signal.SIGKILL, shell_ended=True)
-            self._fatal = result.fatal
+            except Outage:
+                raise
+            except SandboxError:
+                self._fatal = result.fatal
         return CommandResult(result.output, None, fatal=self._fatal) if self._fatal else result
 
     async def upload(self, archive: Path) -> None:
@@ -143,7 +147,7 @@ class Docker:
     async def _call(self, work: Callable[..., T], *arguments: Any) -> T:
         try:
             return await asyncio.get_running_loop().run_in_executor(self._engine.calls, work, *arguments)
-        except EngineGone:
+        except Outage:
             rest(self._engine)
             raise
 
@@ -154,7 +158,7 @@ class Docker:
                 self._engine.api.ping()
                 built = images.obtain(source, self._task.environment.build_timeout_s)
                 config = self._engine.api.inspect_image(built.tag)["Config"] or {}
-        except EngineGone as error:
+        except Outage as error:
             rest(self._engine)
             if choose_engine(self._config).rests_until > time.monotonic():  # or every episode would be an error
                 raise MachineError(f"{error}\nStart Docker again, then repeat the command.") from error

@@ -220,7 +220,18 @@ def test_a_run_directory_is_never_shared_overwritten_or_changed_unawares(train, 
     ):
         with pytest.raises(UserError, match=message):
             reopen(key)
+    (tmp_path / "run/stages/rpr-1/episodes.atif.jsonl").unlink()  # to make room
+    with caplog.at_level("INFO"), after_row(7):
+        train(easy_recipe, EVERY_STEP)
+    assert "goes on from its checkpoint step-00000001" in caplog.text
     for name in ("stages/rpr-1/checkpoints/step-00000001/checksums.json", "summary.json"):
         (tmp_path / "run" / name).write_text('{"format_version": 2}')
         with pytest.raises(UserError, match=f"{name}: has format version 2"):
             train(easy_recipe)
+
+
+def test_episodes_with_too_great_a_gap_are_not_kept_for_the_resume(train, easy_recipe, tmp_path):
+    stage = "stages=[{kind: rpr, advantage: grpo, steps: 1, tasks_per_step: 2, rollouts_per_task: 2}]"
+    with pytest.raises(MachineError, match="above max_logprob_gap"):
+        train(easy_recipe, stage, "stages.0.max_logprob_gap=1e-30")
+    assert os.listdir(tmp_path / "run/stages/rpr-1/journal") == []

@@ -7,6 +7,7 @@ from scripted import read_lines
 from termrise.configs.care import Steer
 from termrise.configs.errors import UserError
 from termrise.envs.digests import digest_file
+from termrise.training.rpr.stage import Rpr
 from termrise.training.steering.alarms import Alarms
 from termrise.training.steering.decisions import Cost, Evidence, Past, choose, judge
 
@@ -111,8 +112,6 @@ def test_a_ruinous_stage_is_rolled_back_with_its_critic_and_the_run_goes_on(stee
 
 
 def test_rpr_stops_when_it_stops_gaining_and_ends_on_its_best_checkpoint(steer, tmp_path, monkeypatch):
-    from termrise.training.rpr.stage import Rpr
-
     def ruinous_from_the_second_step(stage, step, *arguments, original=Rpr._step, **options):
         stage._actor._optimizer.param_groups[0]["lr"] = 10 if step else 1e-6
         return original(stage, step, *arguments, **options)
@@ -181,3 +180,19 @@ def test_one_run_has_rebuilt_evolved_and_rigged_tasks_and_chooses_among_all_its_
     assert {stage["kind"] for stage in stages} == {"base", "rsr", "rpr", "evolve", "rig"}
     played = {row["task"] for path in tmp_path.glob("all/stages/rpr-*/episodes.jsonl") for row in read_lines(path)}
     assert played & {path.parent.name for path in tmp_path.glob("rebuilt/*/task.toml")}
+
+
+def test_a_run_is_given_a_budget_midway_ends_when_ruined_and_goes_on_when_mended(steer, tmp_path, monkeypatch, caplog):
+    def crash(stage, step, *arguments, original=Rpr._step, **options):
+        return 1 / 0 if step else original(stage, step, *arguments, **options)
+
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Rpr, "_step", crash)
+        steer([rpr(actor_lr=40)], "steer=true", "checkpoints.every_s=0")
+    with caplog.at_level("INFO"):
+        stages, _ = steer([rpr(actor_lr=40)], "steer={max_episodes: 24}")
+    assert "rpr-1 goes on from its checkpoint" in caplog.text
+    assert [stage["rolled_back"] for stage in stages[2:]] == [True] * 3
+    assert json.loads((tmp_path / "run/stages/rpr-3/stage.json").read_text())["config"]["actor_lr"] == 10
+    stages, _ = steer([rpr()], "steer={max_episodes: 24}")
+    assert [stage["rolled_back"] for stage in stages[5:]] == [False]

@@ -3,6 +3,7 @@
 import logging
 import shutil
 from collections.abc import Callable, Sequence
+from concurrent import futures
 from concurrent.futures import Future
 
 from ...configs.errors import MachineError, UserError
@@ -11,21 +12,25 @@ from ...envs.evolve.evolver import NEEDS_AUTHOR, Birth, Evolver
 from ...envs.pool.overlap import Overlap
 from ...envs.wrappers.stack import is_eased
 from ..stage import Context, State
+from ..stopping import asked
 from ..tracking import Metrics
 
 _log = logging.getLogger(__name__)
+_AFTER_SIGNAL_S = 60  # a slow author must not keep the weights from being saved
 
 
 class Grower:
     """The lead evolves in the background. All ranks take the children into their pools at the same points."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, obstructed: list[str]) -> None:
+        """`obstructed` gains the tasks that cannot be evolved, so that a resumed stage does not try them again."""
+        self._obstructed = obstructed
         self._context, self._out = context, context.folder / "evolved"
         overlap = Overlap(context.held_out, context.recipe.tasks.overlap_words)
         self._evolver = Evolver(context.recipe, self._out, overlap)
         self._running: dict[Future[None], list[str]] = {}
         self._born: list[Birth] = []
-        self._begun: set[str] = set()
+        self._begun = set(obstructed)
         self._told: set[str] = set()
 
     def start(self, names: Sequence[str], generations: int = 1, on_birth: Callable[[], None] = lambda: None) -> None:
@@ -53,6 +58,7 @@ class Grower:
         context.pool.add((birth.child.task, birth.child.checks) for birth in births if birth.child)
         context.pool.barren |= {birth.parent for birth in births if not birth.child and not birth.obstacle}
         context.keep("births", (birth.record() for birth in births))
+        self._obstructed += [birth.parent for birth in births if birth.obstacle and not birth.tries]
         for birth in births:
             if birth.obstacle:
                 self._warn(birth.parent, birth.obstacle)
@@ -60,7 +66,10 @@ class Grower:
         return {"children": children, "childless": len(births) - children}
 
     def _finished(self, wait: bool, must_succeed: bool) -> list[Birth]:
-        for future in [future for future in self._running if wait or future.done()]:
+        patience_s = _AFTER_SIGNAL_S
+        while wait and patience_s > 0 and futures.wait(self._running, 1).not_done:
+            patience_s -= bool(asked())
+        for future in [future for future in self._running if future.done()]:
             names = self._running.pop(future)
             try:
                 future.result()
@@ -90,7 +99,7 @@ class Evolve:
         config, context, pool = self._config, self._context, self._context.pool
         names = [name for name in pool.leaves() if config.which == "all" or self._is_mastered(name)]
         names = sorted(names, key=context.seed)[: config.max_tasks]
-        grower = Grower(context)
+        grower = Grower(context, [])
         with context.tracker.progress(context.name, len(names) * config.generations) as advance:
             grower.start(names, config.generations, advance)
             metrics = grower.take(wait=True, must_succeed=True)

@@ -39,7 +39,6 @@ class Rpr:
     def __init__(self, config: RprStage, context: Context) -> None:
         self._config, self._context = config, context
         self._reward = resolve(config.reward, REWARDS, "reward")
-        self._grower = Grower(context) if context.recipe.pool.evolve_ahead else None
         self._alarms = Alarms([row for row in context.tracker.rows if row["stage"] == context.name])
 
     def run(self, state: State) -> State:
@@ -49,6 +48,8 @@ class Rpr:
         warmup, first_ppo = config.critic.warmup_steps * self._cold, config.critic_only_steps(self._cold)
         steps = warmup + config.steps
         self._course = course = Course(context, steps, sampler.asleep)
+        ahead = context.recipe.pool.evolve_ahead
+        self._grower = Grower(context, course.notes.setdefault("obstructed", [])) if ahead else None
         self._divisors = Divisors(course.notes.setdefault("checks", _checks(context.pool)), config.divisors)
         with sampler.asleep():
             self._build(state)

@@ -187,7 +187,4 @@ class _BetweenSteps(TrainerCallback):
         control.should_training_stop = not self._goes_on()
 
     def _goes_on(self) -> bool:
-        """Each epoch's end is a candidate, unless the sampler sleeps on the trainer's GPUs."""
-        step, recipe = self.course.step, self.context.recipe
-        sleeps = recipe.rollout.sampler == "vllm" and recipe.vllm.share_gpus
-        return self.course.goes_on(ripe=step > 0 and step % self.epoch_steps == 0 and not sleeps)
+        return self.course.goes_on(ripe=self.course.step > 0 and self.course.step % self.epoch_steps == 0)

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from ...configs.schema import Recipe
 from ...configs.stages import RigStage, RprStage, RsrStage, SftStage, StageConfig
 from ...envs.pool.pool import Pool
@@ -38,8 +40,15 @@ def next_stage(recipe: Recipe, run: RunDir, pool: Pool, tracker: Tracker) -> Pla
         return Planned(run.next_name((config := recipe.stages[len(done)]).kind), config)
     assert recipe.steer
     kind: str | None
-    if begun := run.under_way():  # the choice hung on the clock, so it is not made again
+    begun, lately = run.under_way(), run.stages[run.renewed_at :]
+    if begun and not begun["why"]:  # from before the run was given a budget
+        return Planned(begun["name"], TypeAdapter(StageConfig).validate_python(begun["config"]))
+    if begun:  # the choice hung on the clock, so it is not made again
         kind, why = begun["config"]["kind"], Decision(**begun["why"])
+    elif lately and _ran_out(run, lately[-1]):
+        kind, why = None, Decision("end", "the budget is spent", _decisions(run, lately[-1])["stop"])
+    elif [stage["episodes"] for stage in lately[-3:] if stage["kind"] != "sft"] == [0] * 3:
+        kind, why = None, Decision("end", "three stages in a row played no episode; add an rpr stage")
     elif _count(done, "sft") < sum(stage.kind == "sft" for stage in recipe.stages):
         kind, why = "sft", Decision("start", "sft is next: a recipe's datasets come first")
     else:
@@ -52,15 +61,17 @@ def spent(tracker: Tracker) -> Cost:
 
 
 def evaluation_s(tracker: Tracker) -> float:
-    """How long the latest evaluation took, which a budget must leave room for."""
-    return next((row.get("seconds/rollout", 0.0) for row in reversed(tracker.rows) if row["phase"] == "eval"), 0.0)
+    """What a stage's end takes, which a budget must leave room for: two validations and the evaluation."""
+    latest = {row["phase"]: row for row in tracker.rows}
+    return latest["eval"].get("seconds/rollout", 0.0) + 2 * latest.get("validation", {}).get("seconds/validation", 0.0)
 
 
 def _configured(recipe: Recipe, run: RunDir, kind: str) -> StageConfig:
     """The recipe's entries of a kind are used in turn, and the last again. Each rollback halves the learning rate."""
     entries = [stage for stage in recipe.stages if stage.kind == kind]
-    setbacks = 0 if kind == "sft" else _count([stage for stage in run.stages if stage["rolled_back"]], kind)
-    config, scale = entries[min(_count(run.stages, kind) - setbacks, len(entries) - 1)], 0.5**setbacks
+    undone = [stage for stage in run.stages if stage["rolled_back"] and stage["kind"] == kind != "sft"]
+    config = entries[min(_count(run.stages, kind) - len(undone), len(entries) - 1)]
+    scale = 0.5 ** sum(not _ran_out(run, stage) for stage in undone)
     if isinstance(config, RsrStage):
         return config.model_copy(update={"sft": config.sft.model_copy(update={"lr": config.sft.lr * scale})})
     if isinstance(config, RprStage):
@@ -77,7 +88,7 @@ def _evidence(recipe: Recipe, run: RunDir, pool: Pool, tracker: Tracker) -> Evid
         for kind in kinds - {"rpr", "rsr"}:
             least[kind] = Cost(least[kind].seconds + trains[0].seconds, least[kind].episodes + trains[0].episodes)
     return Evidence(
-        [_past(run, stage) for stage in run.stages[1:]],
+        [_past(run, stage, index >= run.renewed_at) for index, stage in enumerate(run.stages) if index],
         run.stages[-1]["eval"]["splits"]["validation"]["pass_rate"],
         fmean(rates) if 2 * len(rates) > len(pool.families) else None,
         spent(tracker),
@@ -85,13 +96,22 @@ def _evidence(recipe: Recipe, run: RunDir, pool: Pool, tracker: Tracker) -> Evid
     )
 
 
-def _past(run: RunDir, stage: dict[str, Any]) -> Past:
-    decisions = {
-        row["kind"]: row["numbers"] for row in read_records(run.stage_folder(stage["name"]) / "decisions.jsonl")
-    }
+def _past(run: RunDir, stage: dict[str, Any], held_against: bool) -> Past:
+    decisions = _decisions(run, stage)
     flat = "keep" in decisions and decisions["keep"]["after"] <= decisions["keep"]["before"]
     stalled = "stale_validations" in decisions.get("stop", {})
-    return Past(stage["kind"], not (flat or stalled or stage["rolled_back"]), stage["rolled_back"])
+    harmed = stage["rolled_back"] and not _ran_out(run, stage)
+    return Past(stage["kind"], not (flat or stalled or harmed), harmed and held_against)
+
+
+def _decisions(run: RunDir, stage: dict[str, Any]) -> dict[str, dict[str, float]]:
+    """The numbers of each, by kind."""
+    return {row["kind"]: row["numbers"] for row in read_records(run.stage_folder(stage["name"]) / "decisions.jsonl")}
+
+
+def _ran_out(run: RunDir, stage: dict[str, Any]) -> bool:
+    """Whether the budget stopped it, which is no fault of the stage's."""
+    return "minutes" in _decisions(run, stage).get("stop", {})
 
 
 def _least_cost(config: StageConfig, run: RunDir, tracker: Tracker) -> Cost:

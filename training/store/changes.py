@@ -43,7 +43,7 @@ def review_changes(stored: Recipe, given: Recipe, finished: int, under_way: Path
             old, new = ([stage if stage["kind"] == kind else {} for stage in stages] for stages in (old, new))
         else:
             old, new = old[: done + 1], new[: done + 1]
-        goes_on = _review_stage(old, new, under_way) and stored.chooses_stages == given.chooses_stages
+        goes_on = _review_stage(old, new, under_way)
     whole = (r.model_dump(mode="json", exclude={"run"}) | _numbered(r.model_dump()["stages"]) for r in (stored, given))
     if listing := differences(*whole):
         _log.info("the recipe has changed, in ways that leave what is finished as it is:%s", listing)

@@ -16,6 +16,7 @@ from ..ranks import Ranks
 from .seals import damage, seal
 
 _log = logging.getLogger(__name__)
+_DATA = "sft.jsonl"  # the other files of rows are only the record, and a user may have removed one to make room
 TRAINED = "trained"
 """The name of a stage's last checkpoint, after which only its evaluation is left. The others are named by step."""
 
@@ -46,10 +47,10 @@ class Checkpoints:
     def is_due(self) -> bool:
         return self._ranks.on_lead(lambda: time.monotonic() - self._saved_at >= self._config.every_s)
 
-    def resume(self, rows: int) -> Checkpoint | None:
-        """The newest that is whole. What the stage wrote after it is cut off. metrics.jsonl has so many `rows`."""
+    def resume(self) -> Checkpoint | None:
+        """The newest that is whole. What the stage wrote after it is cut off."""
         for folder in reversed(self._ranks.on_lead(self._all)):
-            if not (problem := self._problem(folder, rows)):
+            if not (problem := self._problem(folder)):
                 self.resumed = _read(folder)
                 break
             _log.warning("%s is damaged, so the run goes back to what was saved before it: %s", folder, problem)
@@ -76,13 +77,12 @@ class Checkpoints:
         for folder in set(self._all()) - {*kept, *needed}:
             discard(folder)
 
-    def _problem(self, folder: Path, rows: int) -> str:
+    def _problem(self, folder: Path) -> str:
         if problem := damage(folder, self._ranks):
             return problem
         checkpoint, lengths = _read(folder), self._ranks.on_lead(self._lengths)
-        short = [name for name, length in checkpoint.lengths.items() if lengths.get(name, 0) < length]
-        if short or rows < checkpoint.next_row:
-            return f"{short[0] if short else 'metrics.jsonl'} has lost rows"
+        if lengths.get(_DATA, 0) < checkpoint.lengths.get(_DATA, 0):
+            return f"{_DATA} has lost rows"
         others = (self._stage / name for name in checkpoint.needs if self._stage / name != folder)
         return next(filter(None, (damage(other, self._ranks) for other in others)), "")
 
@@ -94,7 +94,7 @@ class Checkpoints:
 
     def _cut(self, lengths: dict[str, int]) -> None:
         for path in self._stage.glob("*.jsonl"):
-            os.truncate(path, lengths[path.name]) if path.name in lengths else path.unlink()
+            os.truncate(path, min(lengths[path.name], path.stat().st_size)) if path.name in lengths else path.unlink()
         for draft in (*self._stage.glob(".*.partial"), *self._stage.glob("checkpoints/.*")):
             shutil.rmtree(draft, ignore_errors=True)
 

@@ -1,6 +1,7 @@
 """The run directory, which is the record. docs/runs.md describes its files."""
 
 import json
+import logging
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,6 +16,7 @@ from ...envs.folders import claimed
 from ...envs.storage import read_record, stamped, write_record
 from .changes import review_changes
 
+_log = logging.getLogger(__name__)
 INHERITED = "inherited"
 
 
@@ -40,6 +42,11 @@ class RunDir:
             self._go_on_from(Recipe.model_validate(self._record["recipe"]))
         self._record["recipe"] = recipe.model_dump(mode="json")
         write_record(path / "run.json", self._record)
+
+    @property
+    def renewed_at(self) -> int:
+        """How many stages there were when a run that had ended was last given a new budget or menu."""
+        return self._record.get("renewed_at", 0)
 
     def precision(self, device: str, found: str) -> str:
         """On a CPU `auto` is settled by a timing, which another start might settle otherwise."""
@@ -86,6 +93,11 @@ class RunDir:
                 if not line.endswith(b"\n") or json.loads(line)["step"] != len(lines):
                     break
                 lines.append(line.decode())
+        if self.metrics.exists() and self.metrics.read_bytes().count(b"\n") > len(lines):
+            shutil.copyfile(self.metrics, aside := self.path / f"metrics.damaged-{uuid.uuid4().hex[:8]}")
+            _log.warning(
+                "%s is damaged from line %d on, and is cut there; %s is a copy", self.metrics, len(lines) + 1, aside
+            )
         return lines
 
     def finish_stage(self, about: dict[str, Any], state: State, evaluation: dict[str, Any] | None) -> None:
@@ -112,13 +124,13 @@ class RunDir:
             raise UserError(f"{folder}: damaged; choose a new run.dir, and branch again")
         del self.stages[names.index(name) :]
         (aside := self.path / "damaged" / uuid.uuid4().hex[:8]).mkdir(parents=True)
+        for later in self._unfinished():  # first, so that a kill leaves the damage to be found again
+            later.rename(aside / later.name)
         self.end(None)
-        self._clear_unfinished(aside)
         return aside
 
-    def _clear_unfinished(self, aside: Path | None = None) -> None:
-        for folder in set(self.path.glob("stages/*")) - {self.stage_folder(stage["name"]) for stage in self.stages}:
-            folder.rename(aside / folder.name) if aside else shutil.rmtree(folder)
+    def _unfinished(self) -> set[Path]:
+        return set(self.path.glob("stages/*")) - {self.stage_folder(stage["name"]) for stage in self.stages}
 
     def _go_on_from(self, stored: Recipe) -> None:
         begun, given = self.under_way(), self._recipe
@@ -127,11 +139,13 @@ class RunDir:
         if not self.stages and {path.name for path in self.path.glob("stages/*")} - {"base"}:
             raise UserError(f"{self.path / 'summary.json'}: missing; put it back, or choose a new run.dir")
         if not review_changes(stored, given, len(self.stages), folder, self.path):
-            self._clear_unfinished()
+            for unfinished in self._unfinished():
+                shutil.rmtree(unfinished)
             if not self.stages:
                 shutil.rmtree(self.path / INHERITED, ignore_errors=True)
                 (self.path / "gate.json").unlink(missing_ok=True)
         if self.ended and (stored.steer, stored.stages) != (given.steer, given.stages):
+            self._record["renewed_at"] = len(self.stages)
             self.end(None)
 
 

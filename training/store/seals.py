@@ -12,9 +12,12 @@ _SEAL = "checksums.json"
 
 
 def seal(folder: Path, pattern: str, ranks: Ranks) -> None:
-    """Covers the files that match, and sees them onto the disk. All ranks call it, and share the reading."""
+    """Covers the files that match, and sees all onto the disk. All ranks call it, and share the reading."""
     names = ranks.on_lead(lambda: sorted(str(p.relative_to(folder)) for p in folder.rglob(pattern) if p.is_file()))
-    own = {name: _checksum(folder / name, flush=True) for name in names[ranks.rank :: ranks.size]}
+    for path in filter(Path.is_file, folder.rglob("*")) if ranks.rank == ranks.node_lead else ():
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+    own = {name: _checksum(folder / name) for name in names[ranks.rank :: ranks.size]}
     checksums = {name: checksum for share in ranks.gather(own) for name, checksum in share.items()}
     ranks.on_lead(lambda: write_record(folder / _SEAL, {"crc32": checksums}))
 
@@ -38,11 +41,9 @@ def _own_damage(folder: Path, ranks: Ranks) -> str:
     return ""
 
 
-def _checksum(path: Path, flush: bool = False) -> int:
+def _checksum(path: Path) -> int:
     checksum = 0
     with path.open("rb") as file:
         while block := file.read(1 << 22):
             checksum = zlib.crc32(block, checksum)
-        if flush:
-            os.fsync(file.fileno())
     return checksum
