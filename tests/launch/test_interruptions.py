@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -143,7 +144,8 @@ def test_a_killed_docker_engine_stops_the_run_and_costs_no_finished_step(cli, ea
         engine.kill()
         status, said = ending(process)
         for child in left:
-            child.terminate()
+            with suppress(psutil.NoSuchProcess):
+                child.terminate()
     assert (status, "Start Docker again" in said) == (3, True), said
     before = read_lines(tmp_path / "run/metrics.jsonl")
     with docker_engine() as (host, _):
@@ -163,11 +165,13 @@ def test_a_killed_vllm_server_costs_no_finished_step(cli, easy_recipe, tmp_path)
         f"vllm.python={VLLM_PYTHON}",
         "vllm.restarts=0",
         "vllm.retries=1",
+        "model.freeze_embeddings=true",
     ]
     await_ppo(process := start(*keys), tmp_path / "run")
     for child in psutil.Process(process.pid).children(recursive=True):
-        if "vllm" in " ".join(child.cmdline()).lower():
-            child.kill()
+        with suppress(psutil.Error):
+            if "vllm" in " ".join(child.cmdline()).lower():
+                child.kill()
     status, said = ending(process)
     assert status == 3, said
     before = read_lines(tmp_path / "run/metrics.jsonl")
