@@ -1,0 +1,1 @@
+"""TRL's GRPOTrainer and termrise, side by side on the same model, tasks, sandbox, prompt and cores."""
