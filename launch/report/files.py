@@ -9,7 +9,7 @@ from typing import TypeVar
 from pydantic import ValidationError
 
 from ...configs.errors import UserError
-from ...envs.storage import FORMAT_VERSION
+from ...envs.storage import FORMAT_VERSION, NewerFormat
 from .records import Record
 
 R = TypeVar("R", bound=Record)
@@ -94,7 +94,7 @@ class RunFiles:
         if not isinstance(record, dict) or not isinstance(version := record.pop("format_version", None), int):
             raise ValueError("it has no format_version")
         if version > FORMAT_VERSION:
-            raise UserError(
+            raise NewerFormat(
                 f"{self.path / name}: has format version {version} and this termrise reads {FORMAT_VERSION}; upgrade it"
             )
         try:

@@ -92,7 +92,7 @@ class Metrics:
             if key == "step" or not isinstance(value, int | float) or abs(value) > 1e300:
                 continue
             if key.startswith("seconds/"):
-                measuring = key == "seconds/rollout" and step.phase in ("eval", "validation")
+                measuring = key == "seconds/rollout" and step.phase == "eval"
                 seconds["evaluation" if measuring else key.removeprefix("seconds/")] += value
             else:
                 numbers[key] = value

@@ -41,7 +41,17 @@ def test_a_trained_run_is_reported_as_it_was_recorded_after_a_move(easy_recipe, 
     assert shown["funnels"][0]["counts"]["attempts"] == 3
     files = [*moved.glob("stages/*/episodes.jsonl"), *moved.glob("stages/*/eval.jsonl")]
     assert len(shown["sample"]["episodes"]) == sum(len(file.read_text().splitlines()) for file in files)
+    valued = [e for e in shown["sample"]["episodes"] if (e["stage"], e["source"]) == ("rpr-1", "episodes")]
+    played = [json.loads(line) for line in (moved / "stages/rpr-1/episodes.jsonl").read_text().splitlines()]
+    assert [[turn["value"] for turn in each["turns"]] for each in valued] == [row["values"] for row in played]
     assert shown["sample"]["pairs"][0]["after"]["turns"][0]["commands"] == ["echo done > out.txt"]
+
+
+def test_the_stored_run_of_format_1_is_read_whole(tmp_path):
+    shown = data_of(write_report([Path(__file__).parents[1] / "formats/1/run"], tmp_path / "old.html"))["runs"][0]
+    assert shown["notes"] == []
+    assert shown["decisions"]
+    assert [task["generation"] for task in shown["lineages"]["longest"][0]] == [0, 1]
 
 
 def test_the_command_imports_no_torch_and_prints_the_path(run, cli, tmp_path):

@@ -46,12 +46,12 @@ function intervalChart(names, series) {
     const marks = series.map((each, place) => {
       const x = (index) => left + slot * (index + 0.5) + gap * (place - (series.length - 1) / 2);
       const known = each.rates.flatMap((rate, index) => (rate ? [{ rate, index }] : []));
-      return svg("g", { class: place ? "series minor" : "series", style: { color: each.colour } },
+      return svg("g", { class: each.minor ? "series minor" : "series", style: { color: each.colour } },
         svg("polyline", { points: trace(known.map(({ rate, index }) => [x(index), y(rate.pass_rate)])) }),
         known.map(({ rate, index }) => svg("g", {},
           svg("title", {}, `${names[index]}, ${each.name}: ${percent(rate.pass_rate)} (${range(rate.ci95)})`),
           svg("path", { d: `M${x(index)},${y(rate.ci95[0])}V${y(rate.ci95[1])}m-3,0h6M${x(index) - 3},${y(rate.ci95[0])}h6` }),
-          svg("circle", { cx: x(index), cy: y(rate.pass_rate), r: place ? 3.5 : 5 }))));
+          svg("circle", { cx: x(index), cy: y(rate.pass_rate), r: each.minor ? 3.5 : 5 }))));
     });
     return [
       grid(values, y, left, right, tickPercent),

@@ -26,10 +26,10 @@ function headline(run) {
     last ? h("div", { class: "tiles" },
       tile("Test pass rate",
         [last !== base && h("span", { class: "from" }, `${percent(base.eval.pass_rate)} → `), percent(last.eval.pass_rate)],
-        `${last.name}, on ${plural(last.eval.n, "held-out task")}; 95% interval ${range(last.eval.ci95)}`),
+        [`95% interval ${range(last.eval.ci95)}`, h("br"), `${last.name}, on ${plural(last.eval.n, "held-out task")}`]),
       gain && tile(`Paired gain on ${base.name}`, [points(gain.gain), h("span", { class: "from" }, " points")],
-        `95% interval ${gainRange(gain)}${trend(gain) ? "" : ", which includes no change"}; ` +
-        `${count(gain.gained)} gained, ${count(gain.lost)} lost, ${chance(gain.p)}`, trend(gain)),
+        [`95% interval ${gainRange(gain)}${trend(gain) ? "" : ", which includes no change"}`, h("br"),
+          `${count(gain.gained)} gained, ${count(gain.lost)} lost, ${chance(gain.p)}`], trend(gain)),
       tile("Training episodes", count(played(run, "episodes")), `and ${count(played(run, "eval"))} for evaluation`),
       tile("Time", duration(secondsOf(run)), `${plural(run.stages.length, "stage")} finished, counting ${base.name}`),
     ) : card(null, "No stage has finished yet, so there is no result. Write the report again later."),
@@ -42,7 +42,7 @@ function stagesSection(run) {
   const stages = measured(run), splits = splitsOf(run);
   if (!stages.length) return null;
   const name = (split) => `${words(split)}, n=${count(stages.map((s) => rateIn(s, split)).findLast(Boolean).n)}`;
-  const series = splits.map((split, index) => ({ name: name(split), colour: colour(index), rates: stages.map((s) => rateIn(s, split)) }));
+  const series = splits.map((split, index) => ({ name: name(split), colour: colour(index), minor: index > 0, rates: stages.map((s) => rateIn(s, split)) }));
   const rows = run.stages.map((stage) => {
     if (!stages.includes(stage)) {
       const why = stage.rolled_back ? [badge("rolled back", "bad"), " The earlier model goes on."] : "The model did not change.";
@@ -68,7 +68,7 @@ function familiesSection(run) {
   if (!views.length) return null;
   const holder = h("div");
   const cell = (rate) => rate && h("td", {
-    class: rate.pass_rate > 0.6 ? "heat hot" : "heat", style: { "--heat": rate.pass_rate },
+    class: rate.pass_rate > 0.68 ? "heat hot" : "heat", style: { "--heat": rate.pass_rate, width: `${80 / stages.length}%` },
     title: `95% interval ${range(rate.ci95)}, n=${rate.n}`,
   }, `${Math.round(100 * rate.pass_rate)}%`);
   const show = (view) => {
@@ -93,10 +93,11 @@ function comparison({ runs, differences }) {
     return [[swatch(colour(index)), run.label], last?.name ?? "none yet", rateCell(last?.eval), ...paired,
       count(played(run, "episodes")), duration(secondsOf(run))];
   });
-  const names = unique(runs.flatMap((run) => measured(run).map((stage) => stage.name)));
-  const series = runs.map((run, index) => ({
-    name: run.label, colour: colour(index), rates: names.map((name) => measured(run).find((stage) => stage.name === name)?.eval),
-  }));
+  // By place and not by name, since runs may take their stages in different orders.
+  const kept = runs.map(measured);
+  const names = Array.from({ length: Math.max(...kept.map((stages) => stages.length)) },
+    (_, place) => unique(kept.flatMap((stages) => stages[place]?.name ?? [])).join(" / "));
+  const series = runs.map((run, index) => ({ name: run.label, colour: colour(index), rates: kept[index].map((stage) => stage.eval) }));
   const curves = Object.entries(AXES).flatMap(([axis, { title, unit, main }]) => main.map((key) => {
     const lines = runs.flatMap((run, index) => {
       const curve = run.axes[axis]?.curves.find((each) => each.key === key);

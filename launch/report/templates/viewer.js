@@ -112,6 +112,7 @@ function episodesSection({ sample: { episodes, counts } }) {
   const values = episodes.flatMap((episode) => episode.turns.map((turn) => turn.value ?? 0));
   const valueShare = scale(values.reduce((a, b) => Math.min(a, b), 0), values.reduce((a, b) => Math.max(a, b), 1), 0, 1);
   const embedded = (each) => episodes.filter((e) => e.stage === each.stage && e.source === each.source && e.outcome === each.outcome).length;
+  const latestFirst = unique(episodes.map((e) => e.stage)).reverse().flatMap((stage) => episodes.filter((e) => e.stage === stage));
   const valued = (episode) => episode.turns.some((turn) => turn.value != null);
   return [
     total === episodes.length ? note(`All ${plural(total, "episode")} are here.`) : [
@@ -121,7 +122,7 @@ function episodesSection({ sample: { episodes, counts } }) {
         counts.map((each) => [each.stage, each.source === "eval" ? "evaluation" : "training", each.outcome, count(each.count), count(embedded(each))])))),
     ],
     browser({
-      name: "Episodes", items: episodes, text: textOf,
+      name: "Episodes", items: latestFirst, text: textOf,
       facets: {
         Outcome: (e) => e.outcome, Stage: (e) => e.stage, Use: useOf, Family: (e) => e.family,
         ...(episodes.some(valued) && { Critic: (e) => (valued(e) ? "with values" : "without") }),
