@@ -140,12 +140,14 @@ def test_a_killed_docker_engine_stops_the_run_and_costs_no_finished_step(cli, ea
 
     with docker_engine() as (host, engine):
         await_ppo(process := start(*keys(host)), tmp_path / "run")
-        left = psutil.Process(engine.pid).children(recursive=True)
         engine.kill()
         status, said = ending(process)
-        for child in left:
-            with suppress(psutil.NoSuchProcess):
-                child.terminate()
+        folder = Path(host.removeprefix("unix://")).parent
+        for orphan in psutil.process_iter(["cmdline"]):  # its containerd, and each container's shim
+            if any(word.startswith(f"{folder}/") for word in orphan.info["cmdline"] or ()):
+                with suppress(psutil.NoSuchProcess):
+                    for each in (*orphan.children(recursive=True), orphan):
+                        each.kill()
     assert (status, "Start Docker again" in said) == (3, True), said
     before = read_lines(tmp_path / "run/metrics.jsonl")
     with docker_engine() as (host, _):
