@@ -1,6 +1,7 @@
 import json
 import shutil
 import sys
+import zlib
 from contextlib import closing
 from functools import partial
 
@@ -19,6 +20,7 @@ from termrise.configs.sandbox import Sandbox
 from termrise.configs.schema import Rollout
 from termrise.envs.logs.detect import read_log
 from termrise.envs.logs.rows import read_rows
+from termrise.envs.storage import write_record
 from termrise.envs.wrappers.stack import open_env
 from termrise.launch.cli.player import player_recipe
 from termrise.training.export.export import export
@@ -91,9 +93,17 @@ def test_a_rolled_back_stage_is_named_and_not_exported(run, tmp_path):
             export(run, out, "model", stage)
 
 
+@pytest.mark.parametrize("chosen", ["float32", "bfloat16"])
+def test_the_model_is_served_in_the_precision_that_auto_chose(run, tmp_path, chosen):
+    edit(run / "run.json", lambda keys: keys["recipe"]["model"].update(precision="auto"))
+    edit(run / "run.json", lambda keys: keys.update(precision={"cpu": chosen}))
+    export(run, tmp_path / "model", "model")
+    assert f"--dtype {chosen}" in (tmp_path / "model/serve.sh").read_text()
+
+
 def test_nothing_of_a_run_is_executed_or_passed_on(run, tmp_path, monkeypatch):
     code = f"open({str(tmp_path / 'ran')!r}, 'w').close()"
-    for name in ("planted.py", f"{ACTOR}/planted.py", f"{ACTOR}/pytorch_model.bin", f"{ACTOR}/checksums.json"):
+    for name in ("planted.py", f"{ACTOR}/planted.py", f"{ACTOR}/pytorch_model.bin"):
         (run / name).write_text(code)
     monkeypatch.syspath_prepend(run)
     edit(run / "run.json", lambda keys: keys["recipe"]["rollout"].update(protocol="planted:Protocol"))
@@ -103,7 +113,7 @@ def test_nothing_of_a_run_is_executed_or_passed_on(run, tmp_path, monkeypatch):
     for what in ("model", "trajectories", "sft"):
         export(run, tmp_path / what, what)
     files = contents(tmp_path / "model")
-    assert not {"planted.py", "pytorch_model.bin", "checksums.json"} & files.keys()
+    assert not {"planted.py", "pytorch_model.bin"} & files.keys()
     assert b"auto_map" not in files["config.json"] and b"pass_env" not in files["termrise.json"]
     (run / ACTOR / "chat_template.jinja").write_text(
         f"{{{{ cycler.__init__.__globals__.__builtins__.exec({code!r}) }}}}"
@@ -126,7 +136,14 @@ def test_no_link_is_followed_out_of_the_run(run, tmp_path, name, what):
 def test_a_bad_run_is_refused_and_the_earlier_export_stays(run, tmp_path):
     export(run, out := tmp_path / "out", "sft")
     earlier = contents(out)
-    (weights := run / ACTOR / "model.safetensors").write_bytes(weights.read_bytes()[:-9])
+    whole = (weights := run / ACTOR / "model.safetensors").read_bytes()
+    write_record(run / ACTOR / "checksums.json", {"crc32": {weights.name: zlib.crc32(whole)}})
+    export(run, tmp_path / "whole", "model")
+    assert not (tmp_path / "whole/checksums.json").exists()
+    weights.write_bytes(whole[:-1] + bytes([whole[-1] ^ 1]))
+    with pytest.raises(UserError, match="is not as the run wrote it"):
+        export(run, out, "model")
+    weights.write_bytes(whole[:-9])
     with pytest.raises(UserError, match=r"model\.safetensors: is damaged"):
         export(run, out, "model")
     edit(run / "summary.json", lambda keys: keys["stages"][-1].update(actor="../out"))

@@ -13,6 +13,7 @@ from ...configs.sandbox import Sandbox
 from ...configs.schema import Eval, Rollout
 from ...envs.storage import write_record
 from ..rollout.template import ChatTemplate
+from ..store.seals import SEAL, checksum_of
 from .card import model_card, without_paths
 from .serving import Serving
 from .source import Finished, Source
@@ -43,6 +44,10 @@ class _Stamp(BaseModel):
     settings: _Settings = _Settings()
 
 
+class _Seal(BaseModel):
+    crc32: dict[str, int]
+
+
 def write_model(source: Source, only: str | None, folder: Path) -> dict[str, Any]:
     """Returns the stage whose model it is, and the protocol that it was trained on."""
     history, stage = _choose(source, only)
@@ -50,6 +55,7 @@ def write_model(source: Source, only: str | None, folder: Path) -> dict[str, Any
     settings = source.read(f"{actor}/termrise.json", _Stamp).settings
     _copy(source, actor, folder)
     _check_weights(folder, source.inside(actor))
+    _check_sums(source, actor, folder)
     config, template = _load(folder, source.inside(actor))
     sampling = {"do_sample": True, "temperature": settings.eval.temperature, "top_p": settings.eval.top_p, "top_k": 0}
     tokens = {name: getattr(template.tokenizer, name) for name in ("bos_token_id", "pad_token_id")}
@@ -62,7 +68,7 @@ def write_model(source: Source, only: str | None, folder: Path) -> dict[str, Any
         name=f"termrise-{stage.name}",
         trained=settings.rollout,
         sampling=settings.eval,
-        dtype="float32" if source.recipe.model.precision == "fp32" else "bfloat16",
+        dtype="float32" if source.in_fp32 else "bfloat16",
         positions=getattr(config.get_text_config(), "max_position_embeddings", None),
         model_type=config.model_type,
         thinks="<think>" in str(template.tokenizer.chat_template),
@@ -126,6 +132,16 @@ def _check_weights(folder: Path, origin: Path) -> None:
                 pass
         except SafetensorError as error:
             raise UserError(f"{origin / name}: is damaged ({error}); put it back, or name another stage") from error
+
+
+def _check_sums(source: Source, actor: str, folder: Path) -> None:
+    """Of the copied weights, if the run recorded any."""
+    seal = f"{actor}/{SEAL}"
+    recorded = source.read(seal, _Seal).crc32 if source.find(seal) else {}
+    for path in (path for path in folder.glob("*.safetensors") if path.name in recorded):
+        if checksum_of(path) != recorded[path.name]:
+            origin = source.inside(actor) / path.name
+            raise UserError(f"{origin}: is not as the run wrote it; put it back, or name another stage")
 
 
 def _load(folder: Path, origin: Path) -> tuple[Any, ChatTemplate]:

@@ -86,6 +86,7 @@ class StoredRecipe(BaseModel):
 class _Record(BaseModel):
     id: str
     recipe: StoredRecipe
+    precision: dict[str, str] = {}
 
 
 class Source:
@@ -95,6 +96,8 @@ class Source:
             raise UserError(f"{path}: is not a termrise run, since it has no run.json; give the folder of run.dir")
         record = self.read("run.json", _Record)
         self.id, self.recipe = record.id, record.recipe
+        asked = record.recipe.model.precision
+        self.in_fp32 = asked == "fp32" or (asked == "auto" and record.precision.get("cpu") == "float32")
         self.finished = self.read("summary.json", _Summary).stages if self.find("summary.json") else []
         self.skipped = 0
 

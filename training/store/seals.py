@@ -8,7 +8,7 @@ from ...configs.errors import UserError
 from ...envs.storage import NewerFormat, read_record, write_record
 from ..ranks import Ranks
 
-_SEAL = "checksums.json"
+SEAL = "checksums.json"
 
 
 def seal(folder: Path, pattern: str, ranks: Ranks) -> None:
@@ -17,9 +17,9 @@ def seal(folder: Path, pattern: str, ranks: Ranks) -> None:
     for path in filter(Path.is_file, folder.rglob("*")) if ranks.rank == ranks.node_lead else ():
         with path.open("rb") as file:
             os.fsync(file.fileno())
-    own = {name: _checksum(folder / name) for name in names[ranks.rank :: ranks.size]}
+    own = {name: checksum_of(folder / name) for name in names[ranks.rank :: ranks.size]}
     checksums = {name: checksum for share in ranks.gather(own) for name, checksum in share.items()}
-    ranks.on_lead(lambda: write_record(folder / _SEAL, {"crc32": checksums}))
+    ranks.on_lead(lambda: write_record(folder / SEAL, {"crc32": checksums}))
 
 
 def damage(folder: Path, ranks: Ranks) -> str:
@@ -29,19 +29,19 @@ def damage(folder: Path, ranks: Ranks) -> str:
 
 def _own_damage(folder: Path, ranks: Ranks) -> str:
     try:
-        for name, checksum in sorted(read_record(folder / _SEAL)["crc32"].items())[ranks.rank :: ranks.size]:
-            if _checksum(folder / name) != checksum:
+        for name, checksum in sorted(read_record(folder / SEAL)["crc32"].items())[ranks.rank :: ranks.size]:
+            if checksum_of(folder / name) != checksum:
                 return f"{folder / name} is not as it was written"
     except NewerFormat:
         raise
     except FileNotFoundError as error:
         return f"{error.filename} is missing"
     except (UserError, KeyError, AttributeError):
-        return f"{folder / _SEAL} is missing or damaged"
+        return f"{folder / SEAL} is missing or damaged"
     return ""
 
 
-def _checksum(path: Path) -> int:
+def checksum_of(path: Path) -> int:
     checksum = 0
     with path.open("rb") as file:
         while block := file.read(1 << 22):
