@@ -19,7 +19,7 @@ from ..envs.pool.sources import Sources
 from ..envs.progress import Progress
 from ..envs.seeds import derive_seed
 from .admission import admit
-from .models.actor import Actor, load_actor
+from .models.actor import Actor, load_actor, load_tokenizer
 from .models.architecture import has_plain_attention
 from .models.critic import Critic
 from .models.hardware import Hardware
@@ -137,6 +137,8 @@ def _update(
             update_actor(actor, batch, ones, reference_logprobs, config)
         with clock.timed("save"):
             Weights(model, hardware.ranks).save(scratch / "actor")
+    if hardware.ranks.lead:
+        load_tokenizer(settings.name).save_pretrained(scratch / "actor")
     actor_trained, critic_trained = _count(model, True), _count(critic.module, True) if critic else 0
     critic_bytes = hardware.weight_dtype().itemsize * _count(critic.module, False) if critic else 0
     for learner in filter(None, (actor, critic, reference)):

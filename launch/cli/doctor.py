@@ -37,10 +37,11 @@ def doctor(
 
     keys = list(overrides or ())
     if source and "=" in source and not Path(source).is_file():
-        source, keys = None, [source, *keys]
+        keys.insert(0, source)
+        source = None
     if pilot and not source:
         raise UserError("--pilot: it plays a recipe's model on its tasks; name one, such as quickstart")
-    if pilot and "WORLD_SIZE" in os.environ:  # one of the pilot's ranks, which start once the checks have passed
+    if pilot and source and "WORLD_SIZE" in os.environ:  # one of the pilot's ranks; the checks have passed
         recipe = load_recipe(source, keys)
         return _pilot(recipe, check_recipe(recipe), pilot, as_json)
     examination, findings = Examination(source, keys), []
