@@ -12,7 +12,6 @@ from ..configs.schema import Recipe
 from ..configs.stages import EvolveStage, RprStage, RsrStage, SftStage
 from ..envs.attempt import check_kind
 from ..envs.images.store import store_folder
-from ..envs.logs.content import Unusable
 from ..envs.logs.rows import Tally, check_source, read_rows
 from ..envs.pool.sources import Sources, read_sources
 from ..envs.rig.from_library import allowed_wrappers
@@ -78,13 +77,8 @@ def _check_dataset(stage: SftStage, recipe: Recipe) -> None:
     for source in stage.data:
         check_source(source)
     protocol, tally = make_protocol(recipe.rollout), Tally()
-    for row in read_rows(stage.data, recipe.sandbox):
-        try:
-            read_chat(row, protocol)
-            return
-        except Unusable as reason:
-            tally.skip(row, reason)
-    raise UserError(f"none of {len(tally.skipped)} rows can be used{tally.first()}")
+    if next(tally.usable(read_rows(stage.data, recipe.sandbox), lambda row: read_chat(row, protocol)), None) is None:
+        raise UserError(f"none of {len(tally.skipped)} rows can be used{tally.first()}")
 
 
 def check_installed(recipe: Recipe) -> None:

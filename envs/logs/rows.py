@@ -4,12 +4,12 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, TextIO, TypeVar
 
 from ...configs.errors import UserError
 from ...configs.sandbox import Sandbox
@@ -17,6 +17,7 @@ from .content import Unusable
 from .harbor_job import Trial, is_job, is_trial, read_trial
 from .read_atif import Log, read_atif
 
+T = TypeVar("T")
 _LINES, _SUFFIXES = (".jsonl", ".ndjson"), (".json", ".jsonl", ".ndjson", ".traj", ".parquet")
 
 
@@ -54,9 +55,15 @@ class Tally:
     counts: Counter[str] = field(default_factory=lambda: Counter(rows=0, rows_skipped=0))
     skipped: list[dict[str, str]] = field(default_factory=list)
 
-    def skip(self, row: Row, reason: Exception) -> None:
-        self.counts["rows_skipped"] += 1
-        self.skipped.append({"row": row.where, "reason": str(reason)})
+    def usable(self, rows: Iterable[Row], read: Callable[[Row], T]) -> Iterator[T]:
+        """What `read` makes of each row, less those for which it raises Unusable."""
+        for row in rows:
+            self.counts["rows"] += 1
+            try:
+                yield read(row)
+            except Unusable as reason:
+                self.counts["rows_skipped"] += 1
+                self.skipped.append({"row": row.where, "reason": str(reason)})
 
     def first(self, count: int = 5) -> str:
         return "".join(f"\n  {entry['row']}: {entry['reason']}" for entry in self.skipped[:count])

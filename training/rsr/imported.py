@@ -15,13 +15,8 @@ from .discover import Success
 def import_successes(config: RsrStage, context: Context, funnel: Counter[str]) -> list[Success]:
     if not config.discovery.imported:
         return []
-    found, tally = [], Tally()
-    for row in read_rows(config.discovery.imported, context.recipe.sandbox):
-        tally.counts["rows"] += 1
-        try:
-            found.append(_success(row, config, context))
-        except Unusable as reason:
-            tally.skip(row, reason)
+    rows, tally = read_rows(config.discovery.imported, context.recipe.sandbox), Tally()
+    found = list(tally.usable(rows, lambda row: _success(row, config, context)))
     context.report_rows(tally, "imported")
     if not found and not config.discovery.attempts:
         raise UserError(f"{context.name}: discovery.imported: no row is a success on a training task{tally.first()}")

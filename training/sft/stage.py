@@ -2,7 +2,8 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 import jinja2
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from ...configs.errors import UserError
 from ...configs.stages import SftStage
 from ...envs.logs.content import Unusable
-from ...envs.logs.rows import Tally, read_rows
+from ...envs.logs.rows import Row, Tally, read_rows
 from ..rollout.episode import Segment, Span
 from ..rollout.messages import Reply
 from ..rollout.transcript import Transcript
@@ -40,24 +41,20 @@ class Sft:
 
     def _prepare(self) -> None:
         context, tally = self._context, self._tally
-        rows = [(where, example(segment)) for where, segment in self._read()]
+        usable = tally.usable(read_rows(self._config.data, context.recipe.sandbox), self._examples)
+        rows = [row for of_chat in usable for row in of_chat]
         context.report_rows(tally, "data")
         if not rows:
             raise UserError(f"{context.name}: data: none of {tally.counts['rows']} rows can be used{tally.first()}")
         for name, text in _WARNINGS.items():
             if tally.counts[name]:
                 _log.warning("%s: %d %s", context.name, tally.counts[name], text)
-        context.keep("sft", ({"row": where, **row} for where, row in rows))
+        context.keep("sft", rows)
 
-    def _read(self) -> Iterator[tuple[str, Segment]]:
-        for row in read_rows(self._config.data, self._context.recipe.sandbox):
-            self._tally.counts["rows"] += 1
-            try:
-                chat = read_chat(row, self._context.rollouts.protocol)
-                self._refuse_held_out(chat)
-                yield from ((row.where, segment) for segment in self._segments(chat))
-            except Unusable as reason:
-                self._tally.skip(row, reason)
+    def _examples(self, row: Row) -> list[dict[str, Any]]:
+        chat = read_chat(row, self._context.rollouts.protocol)
+        self._refuse_held_out(chat)
+        return [{"row": row.where, **example(segment)} for segment in self._segments(chat)]
 
     def _refuse_held_out(self, chat: Chat) -> None:
         asked = "\n".join(message.text for message in chat.messages[: chat.taught[0]] if message.role == "user")
