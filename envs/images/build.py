@@ -13,7 +13,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ...configs.sandbox import Sandbox as SandboxConfig
-from ...configs.text import read_text
 from ..digests import digest, digest_file
 from ..sandbox.variables import expand
 from ..tasks.dockerfile import ARCHITECTURE, with_bases
@@ -101,7 +100,7 @@ class Images:
 
         def local(name: str) -> str:
             base = self._trusting(self._base(name))
-            if "/t-bench/" in name and base.bases[name] != name and "WORKDIR" not in read_text(dockerfile.path).upper():
+            if "/t-bench/" in name and base.bases[name] != name:
                 # Terminal-Bench's own bases start in /app, and its tests refuse to run at the root.
                 text, key = f"FROM {base.tag}\nWORKDIR /app\n", digest(self._builder.identify(base.tag), "/app")
                 base = replace(base, tag=self._build(key, text, lambda folder: Dockerfile(folder, folder), timeout_s))

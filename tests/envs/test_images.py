@@ -242,5 +242,5 @@ def test_work_is_shared_among_engines_and_goes_on_when_one_dies(box, make_task):
 
 @pytest.mark.boxes("docker")
 def test_a_replacement_for_a_terminal_bench_base_starts_in_app(box, make_task):
-    files = {"environment/Dockerfile": "FROM registry.example/t-bench/base:1\nRUN touch here\n"}
+    files = {"environment/Dockerfile": "FROM registry.example/t-bench/base:1\nRUN touch here\nWORKDIR /app\n"}
     assert box.texts(make_task(files), "pwd; ls") == ["/app\nhere"]
