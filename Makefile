@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCE := configs envs rewards training launch
 
-.PHONY: setup quickstart test test-integration benchmark benchmark-sandboxes lint
+.PHONY: setup quickstart test test-integration browser benchmark benchmark-sandboxes lint
 
 setup: .venv/.installed
 	@bash scripts/setup-sandbox.sh
@@ -21,13 +21,16 @@ quickstart: setup
 	$(BIN)/termrise train quickstart
 
 test: setup lint
-	$(BIN)/pytest -q -m 'not integration'
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile -m 'not integration'
 
-# Real Docker, Harbor, DeepSpeed and vLLM servers. ONLY='not slow' leaves out most of them.
+# Real Chromium, Docker, Harbor, DeepSpeed and vLLM servers. ONLY='not slow' leaves out most of them.
 ONLY ?= integration
-test-integration: setup .venv/.deepspeed build/vllm/.installed build/base.tar build/harbor/.installed
+test-integration: setup browser .venv/.deepspeed build/vllm/.installed build/base.tar build/harbor/.installed
 	$(BIN)/pytest -q -m 'integration and $(ONLY)'
 	build/harbor/bin/pytest -q -m 'harbor and $(ONLY)' tests/envs
+
+browser:
+	bash scripts/setup-test-browser.sh
 
 build/base.tar: scripts/setup-test-docker.sh
 	bash $<
