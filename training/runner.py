@@ -97,7 +97,7 @@ def _play(planned: Planned, context: Context, run: RunDir) -> None:
         context.pool.restore(before.pool or context.folder, run.path)  # a ruined model's outcomes would mislead
     elif trains:
         with context.tracker.timed("rollout"):
-            attempts += context.evaluate([s for s in context.splits if not attempts or s != "validation"], "evaluation")
+            attempts += context.evaluate([s for s in context.splits if not attempts or s != "validation"])
     evaluation = record_evaluation(attempts, context, run) if attempts else None
     run.stages = ranks.on_lead(lambda: _finish(planned, context, run, after, evaluation, rolled_back))
     if context.tracker.mirror:

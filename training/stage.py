@@ -78,8 +78,8 @@ class Context:
         self.keep_episodes(episodes := self.collect(jobs, self.rollouts.submit(jobs, on_done)))
         return episodes
 
-    def evaluate(self, splits: Iterable[Split], label: str) -> list[Attempt]:
-        """`label` names the weights."""
+    def evaluate(self, splits: Iterable[Split], label: str = "") -> list[Attempt]:
+        """`label` names the weights, unless they are the stage's last."""
         tasks, recipe = {split: self.splits[split] for split in splits}, self.recipe
         name = f"{self.name} {label}".strip()
         return evaluate(tasks, recipe.eval, recipe.run.seed, self.rollouts, self.tracker.progress, name)
