@@ -1,7 +1,6 @@
 """Takes a run's tasks through the gate, and says which were left out."""
 
 import logging
-import os
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, replace
@@ -9,12 +8,11 @@ from pathlib import Path
 
 from ..configs.errors import UserError
 from ..configs.schema import Recipe
-from ..envs.digests import digest
 from ..envs.families.generate import Split
 from ..envs.pool.overlap import Overlap
 from ..envs.progress import Progress
-from ..envs.storage import read_record, write_record
-from ..envs.tasks.gate import Admission, gate_all
+from ..envs.storage import write_record
+from ..envs.tasks.gate import gate_all
 from ..envs.tasks.read import Broken
 from ..envs.tasks.task import Task
 from ..envs.wrappers.kinds import WrapperError
@@ -45,15 +43,10 @@ def admit(
             )
         splits = {**splits, "train": [task for task in splits["train"] if not reasons[task.name]]}
     tasks = [task for group in splits.values() for task in group]
-    # The gate remembers only full audits, so a resumed run keeps the generated tasks' quick ones itself.
-    key = digest(os.uname(), [task.key for task in tasks if task.name in generated])
-    known = _admitted_before(record, key, generated)
-    due = [task for task in tasks if task.name not in known]
-    with progress("gate", len(due)) as advance:
-        known |= {result.name: result for result in gate_all(due, recipe.sandboxes, advance, generated=generated)}
-    admissions = [known[task.name] for task in tasks]
+    with progress("gate", len(tasks)) as advance:
+        admissions = gate_all(tasks, recipe.sandboxes, advance, generated=generated)
     if record:
-        write_record(record, {"gated": list(map(asdict, admissions)), "unread": list(map(asdict, broken)), "key": key})
+        write_record(record, {"gated": list(map(asdict, admissions)), "unread": list(map(asdict, broken))})
     unwrapped = {result.name: result.reason for result in admissions if result.fit_unwrapped}
     for name, reason in unwrapped.items():
         _log.warning("%s goes without its wrappers: %s", name, reason)
@@ -75,12 +68,6 @@ def admit(
         if split in admitted and not admitted[split]:
             raise UserError(f"tasks.path: the gate admitted no {split} task; `termrise tasks check` gives the reasons")
     return admitted, checks
-
-
-def _admitted_before(record: Path | None, key: str, names: Collection[str]) -> dict[str, Admission]:
-    stored = read_record(record) if record and record.exists() else {}
-    rows = stored["gated"] if stored.get("key") == key else ()
-    return {row["name"]: Admission(**row) for row in rows if row["ok"] and row["name"] in names}
 
 
 def _overlap_of(task: Task, overlap: Overlap) -> str:

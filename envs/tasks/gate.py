@@ -107,12 +107,11 @@ async def _gate_bare(task: Task, config: SandboxConfig, repeats: int, fresh: boo
     try:
         choice = choose(task, config)
         where = f"{choice.kind}: {choice.why}"
-        if not repeats:
-            return replace(await _quickly(task, config), sandbox=where)
         memory = Memory(task, config, f"audits/{repeats}")
         if not fresh and (kept := memory.recall()):
             return replace(Admission(**kept), name=task.name, sandbox=where)
-        admission = replace(await _audit(task, config, repeats, fresh), sandbox=where)
+        found = await (_audit(task, config, repeats, fresh) if repeats else _quickly(task, config))
+        admission = replace(found, sandbox=where)
     except (_Rejected, UserError, SandboxError) as error:
         return Admission(task.name, False, str(error), sandbox=where)
     memory.keep(asdict(admission))

@@ -198,6 +198,15 @@ def test_an_admission_is_remembered_until_the_task_changes(make_task, tmp_path):
     assert not asyncio.run(gate(make_task({"solution/solve.sh": "true"}), config)).ok
 
 
+def test_a_quick_admission_is_remembered_and_does_not_pass_for_an_audit(make_task, tmp_path):
+    config = Sandbox(store=str(tmp_path / "store"))
+    assert asyncio.run(gate(make_task(), config, 0)).ok
+    (record,) = (tmp_path / "store/audits").rglob("*.json")
+    record.write_text(record.read_text().replace('"checks": 0', '"checks": 7'))
+    assert asyncio.run(gate(make_task(), config, 0)).checks == 7
+    assert asyncio.run(gate(make_task(), config)).checks == 0
+
+
 @pytest.mark.boxes("overlay", "docker")
 def test_a_solution_that_a_build_hides_in_the_image_is_found(box, make_task):
     dockerfile = f"FROM a\nWORKDIR /app\nRUN printf '{SOLUTION}' > /usr/share/notes"

@@ -74,7 +74,8 @@ def test_the_slurm_template_requeues_only_a_run_that_saved_on_sigterm(tmp_path, 
 @pytest.mark.integration
 @pytest.mark.slow
 def test_sigterm_during_the_gate_ends_the_run_quietly(tmp_path, tiny_folder):
-    process = start("quickstart", f"model={{name: {tiny_folder}}}", f"run.dir={tmp_path}/run")
+    keys = [f"model={{name: {tiny_folder}}}", f"run.dir={tmp_path}/run", f"sandbox.store={tmp_path}/store"]
+    process = start("quickstart", *keys)
     while not any(child.name() == "bwrap" for child in psutil.Process(process.pid).children()) or not any(
         tmp_path.glob("run/tasks/unseen_family/*")
     ):

@@ -143,7 +143,6 @@ class RunDir:
                 shutil.rmtree(unfinished)
             if not self.stages:
                 shutil.rmtree(self.path / INHERITED, ignore_errors=True)
-                (self.path / "gate.json").unlink(missing_ok=True)
         if self.ended and (stored.steer, stored.stages) != (given.steer, given.stages):
             self._record["renewed_at"] = len(self.stages)
             self.end(None)
