@@ -127,7 +127,7 @@ class Benchmark:
         )
 
     def _trl_from_rsr(self) -> Result:
-        """At the recipe's rate, which was tuned for this checkpoint. Like termrise, it trains on every episode."""
+        """At the rate of the recipe's RPR, or the quickstart's. Like termrise, it trains on every episode."""
         algorithm = self._algorithm(_TASKS_FROM_RSR, self.lr or self._rpr().actor_lr)
         return self._train_trl("trl-rsr", (self._rsr_actor(), algorithm, self._moments(_RSR_MINUTES, 1), 0, False))
 
@@ -145,7 +145,8 @@ class Benchmark:
         return str(actor)
 
     def _rpr(self) -> RprStage:
-        return next((stage for stage in self.recipe().stages if isinstance(stage, RprStage)), RprStage(kind="rpr"))
+        stages = *self.recipe().stages, *load_recipe("quickstart", []).stages
+        return next(stage for stage in stages if isinstance(stage, RprStage))
 
     def _algorithm(self, tasks: int, lr: float) -> RprStage:
         taken = self._rpr().model_dump(include={"reward", "divisors", "temperature", "weight_decay", "max_grad_norm"})
