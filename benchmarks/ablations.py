@@ -1,8 +1,9 @@
 """Runs the ablations' arms for several seeds, and tabulates their paired differences.
 
-python -m benchmarks.ablations --out DIR [--seeds 3] [--only NAME...] [--set KEY=VALUE...]
+python -m benchmarks.ablations --out DIR [--seeds 0 1 2] [--only NAME...] [--set KEY=VALUE...]
 
-The same command resumes. `--table` only prints what DIR holds so far.
+The same command resumes. Each seed's outcomes go to DIR/seed-N.json, and `--table` only tabulates those files. So seeds
+can run on several machines, and be joined by copying them.
 """
 
 import argparse
@@ -15,7 +16,7 @@ from typing import NamedTuple
 
 from scipy.stats import t
 
-from termrise.envs.storage import read_record
+from termrise.envs.storage import read_record, stamped, write_text
 from termrise.training.evaluation.intervals import paired_difference
 
 TRUNK = "five-stages"
@@ -70,9 +71,34 @@ def result(out, side, seed):
     return Result(passed, before + sum(stage["episodes"] for stage in stages))
 
 
+def kept(path):
+    """By comparison, its two sides."""
+    record = read_record(path)
+    return {
+        name: [Result({t: mark == "1" for t, mark in zip(record["tasks"], marks, strict=True)}, n) for marks, n in pair]
+        for name, pair in record["comparisons"].items()
+    }
+
+
+def keep(path, pairs):
+    """Adds to what the file has. A side's outcomes are one mark for each task."""
+    if not (pairs := (kept(path) if path.exists() else {}) | pairs):
+        return
+    tasks = shared_tasks(pairs.values())
+    marks = {
+        name: [("".join(str(int(side.passed[task])) for task in tasks), side.episodes) for side in pair]
+        for name, pair in pairs.items()
+    }
+    write_text(path, stamped({"comparisons": marks, "tasks": tasks}))
+
+
+def shared_tasks(pairs):
+    return sorted(set.intersection(*(set(side.passed) for pair in pairs for side in pair)))
+
+
 def contrast(pairs):
     """`pairs` has the two sides' results for each seed. Differences are the first side's less the second's."""
-    tasks = sorted(set.intersection(*(set(side.passed) for pair in pairs for side in pair)))
+    tasks = shared_tasks(pairs)
     ours, theirs = ([fmean(pair[side].passed[task] for pair in pairs) for task in tasks] for side in (0, 1))
     paired = paired_difference(theirs, ours)
     by_seed = [fmean(a.passed[task] - b.passed[task] for task in tasks) for a, b in pairs]
@@ -88,14 +114,15 @@ def contrast(pairs):
     return {"rates": [fmean(ours), fmean(theirs)], "episodes": episodes, **paired, **spread}
 
 
-def table(out, names, seeds):
+def table(out, names):
     def points(values, between=", "):
         return between.join(f"{100 * value:+.1f}" for value in values or ())
 
     columns = ["Comparison", "Pass rates", "Episodes", "Difference (95% over tasks)", "By seed (95%)", "Could detect"]
     rows = [columns, ["---"] * len(columns)]
-    for title, *sides in map(COMPARISONS.get, names):
-        pairs = [pair for seed in range(seeds) if all(pair := [result(out, side, seed) for side in sides])]
+    seeds = [kept(path) for path in sorted(out.glob("seed-*.json"))]
+    for name in names:
+        title, pairs = COMPARISONS[name][0], [seed[name] for seed in seeds if name in seed]
         if not pairs:
             rows.append([title, "not run", *[""] * 4])
             continue
@@ -116,13 +143,15 @@ def table(out, names, seeds):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--only", nargs="+", choices=COMPARISONS, default=list(COMPARISONS))
     parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="for every arm")
     parser.add_argument("--table", action="store_true")
     options = parser.parse_args()
     arms = dict.fromkeys([TRUNK, *(side.arm for name in options.only for side in COMPARISONS[name][1:])])
-    for seed in range(0 if options.table else options.seeds):
+    for seed in () if options.table else options.seeds:
         for arm in arms:
             train(options.out.resolve(), arm, seed, options.set)
-    print(table(options.out, options.only, options.seeds))
+            pairs = {name: [result(options.out, side, seed) for side in COMPARISONS[name][1:]] for name in options.only}
+            keep(options.out / f"seed-{seed}.json", {name: pair for name, pair in pairs.items() if all(pair)})
+    print(table(options.out, options.only))

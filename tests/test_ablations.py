@@ -1,6 +1,6 @@
 import pytest
 
-from benchmarks.ablations import BRANCHES, COMPARISONS, Result, contrast, table
+from benchmarks.ablations import BRANCHES, COMPARISONS, Result, contrast, keep, table
 from termrise.configs.loader import load_recipe, shipped
 from termrise.envs.folders import differences
 
@@ -21,7 +21,16 @@ def test_differences_are_paired_and_seeds_that_disagree_widen_what_can_be_detect
 def test_every_arm_is_shipped_and_none_that_has_not_run_gets_a_figure(tmp_path):
     arms = {f"ablations/{side.arm}" for _, *sides in COMPARISONS.values() for side in sides}
     assert arms == {name for name in shipped() if name.startswith("ablations/")}
-    assert table(tmp_path, COMPARISONS, 3).count("not run") == len(COMPARISONS)
+    assert table(tmp_path, COMPARISONS).count("not run") == len(COMPARISONS)
+
+
+def test_seeds_that_were_kept_apart_make_one_table(tmp_path):
+    keep(tmp_path / "seed-0.json", {"reward": [passing(60), passing(50)]})
+    keep(tmp_path / "seed-0.json", {"critic": [passing(30), passing(35)]})
+    keep(tmp_path / "seed-1.json", {"reward": [passing(70), passing(50)]})
+    reward, critic = table(tmp_path, ["reward", "critic"]).splitlines()[2:]
+    assert "| 65.0%, 50.0% | 64, 64 | +15.0 (" in reward and "| +10.0 +20.0 (" in reward
+    assert "| -5.0 | needs two seeds |" in critic
 
 
 @pytest.mark.parametrize(
