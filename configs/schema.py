@@ -101,6 +101,9 @@ def _off(value: Any) -> Any:
     return "off" if value is False else value
 
 
+TERMINUS = ("terminus-2", "terminus-2-xml")
+
+
 class Rollout(Section):
     protocol: str = "bash"
     """`bash`, `terminus-2`, `terminus-2-xml`, `tools` or your own. See [agents](agents.md)."""
@@ -198,6 +201,16 @@ class Recipe(Section):
     @property
     def overlaps(self) -> bool:
         return any(isinstance(stage, RprStage) and stage.max_staleness for stage in self.stages)
+
+    @property
+    def lockstep(self) -> bool:
+        """Whether a batch is sampled the same whatever the timing."""
+        return self.run.deterministic and not self.overlaps
+
+    @property
+    def weight_sync(self) -> str:
+        """`vllm.sync`, with `auto` settled."""
+        return self.vllm.sync if self.vllm.sync != "auto" else "adapter" if self.model.lora else "checkpoint"
 
     @property
     def chooses_stages(self) -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..configs.schema import Recipe
 from ..envs.wrappers.stack import open_env
-from .models.actor import load_config, load_model, load_tokenizer
+from .models.actor import load_model, load_tokenizer, usable_context
 from .models.hardware import Hardware
 from .rollout.fitness import check_template
 from .rollout.in_process import InProcessSampler
@@ -27,16 +27,15 @@ def load_template(recipe: Recipe) -> ChatTemplate:
 def start_rollouts(
     recipe: Recipe, actor: str, template: ChatTemplate, hardware: Hardware, folder: Path
 ) -> Iterator[Rollouts[TokenPolicy]]:
-    config, deterministic = recipe.rollout, recipe.run.deterministic
-    tokens = config.max_context_tokens
-    tokens = min(tokens, getattr(load_config(actor).get_text_config(), "max_position_embeddings", tokens))
+    config = recipe.rollout
+    tokens = usable_context(actor, config.max_context_tokens)
     with ExitStack() as stack:
         sampler: Sampler
         if config.sampler == "vllm":
             sampler = stack.enter_context(open_vllm(recipe, actor, template.tokenizer, tokens, hardware, folder))
         else:
             model = load_model(actor, hardware.dtype).to(hardware.device)
-            sampler = InProcessSampler(model, max(config.cache_tokens, tokens), deterministic and not recipe.overlaps)
+            sampler = InProcessSampler(model, max(config.cache_tokens, tokens), recipe.lockstep)
         make_env = partial(open_env, config=recipe.sandboxes)
         yield stack.enter_context(
             closing(Rollouts(config, TokenPolicy(sampler, template, tokens), make_env, hardware.ranks))

@@ -77,14 +77,20 @@ def choose_mode(config: Wandb) -> Literal["online", "offline", "disabled"]:
     asked = os.environ.get("WANDB_MODE")
     if asked == "disabled":
         return "disabled"
-    return "online" if asked != "offline" and _logged_in() else "offline"
+    logged_in = login_key() or os.environ.get("WANDB_IDENTITY_TOKEN_FILE")
+    return "online" if asked != "offline" and logged_in else "offline"
 
 
-def _logged_in() -> bool:
-    if os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):
-        return True
+def server_url() -> str:
+    return os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai").rstrip("/")
+
+
+def login_key() -> str:
+    """From the environment, or else where `wandb login` keeps it."""
+    if key := os.environ.get("WANDB_API_KEY", "").strip():
+        return key
     try:
-        hosts = netrc.netrc(os.environ.get("NETRC")).hosts
+        entry = netrc.netrc(os.environ.get("NETRC")).hosts.get(urlsplit(server_url()).netloc)
     except (OSError, netrc.NetrcParseError):
-        return False
-    return urlsplit(os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")).netloc in hosts
+        return ""
+    return entry[2] if entry else ""

@@ -22,6 +22,11 @@ from .sft.chats import read_chat
 from .store.branch import earlier_names
 
 
+def require_stages(recipe: Recipe) -> None:
+    if not recipe.stages:
+        raise UserError("stages: there are none; add one, such as `stages: [{kind: rsr}]`")
+
+
 def check_names(recipe: Recipe) -> None:
     check_kind(recipe.sandbox)
     make_protocol(recipe.rollout)
@@ -52,8 +57,7 @@ def check_recipe(recipe: Recipe) -> Sources:
             "steer: it decides on validation tasks, and there are none; set tasks.validation_share, "
             "tasks.validation_path or tasks.builtin.validation"
         )
-    families = {task.family for task in sources.tasks["train"]}
-    families |= {draft.metadata["family"] for draft in sources.drafts.get("train", ())}
+    families = sources.families
     evolves = recipe.pool.evolve_ahead or any(isinstance(stage, EvolveStage) for stage in recipe.stages)
     builtin = sources.drafts.get("train") or any(task.composition for task in sources.tasks["train"])
     if evolves and not builtin and not recipe.author:
@@ -93,6 +97,11 @@ def check_installed(recipe: Recipe) -> None:
         raise MachineError(f"rollout.sampler: vLLM is not installed; run `pip install -e '.[vllm]'`, or {elsewhere}")
     if not config.urls:
         vllm_python(recipe)
+
+
+def check_sync(recipe: Recipe, has_gpus: bool) -> None:
+    if not has_gpus and recipe.rollout.sampler == "vllm" and recipe.vllm.sync == "nccl":
+        raise UserError("vllm.sync: nccl needs GPUs, and this run has none; set it to auto")
 
 
 def vllm_python(recipe: Recipe) -> Path:

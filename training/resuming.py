@@ -60,7 +60,7 @@ def resume_stage(context: Context, run: RunDir) -> bool:
         _log.info("%s goes on from its checkpoint %s", context.name, checkpoint.folder.name)
         tracker.step, sampler.version = min(checkpoint.next_row, tracker.stored), checkpoint.weights_version
         context.pool.restore(checkpoint.folder / "pool.json", run.path)
-    lockstep = context.recipe.run.deterministic and not context.recipe.overlaps
+    lockstep = context.recipe.lockstep
     context.rollouts.journal = journal = Journal(context.folder / "journal", lockstep, lambda: sampler.version)
     context.hardware.ranks.on_lead(lambda: journal.forget_after(sampler.version))
     return bool(checkpoint)

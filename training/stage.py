@@ -29,7 +29,7 @@ from .rollout.scaffolds import Scaffold
 from .rollout.stream import Pending, Rollouts
 from .steering.decisions import Decision
 from .store.checkpoints import Checkpoints, shared_draft
-from .store.run_dir import State, append_records
+from .store.run_dir import State, append_records, shared_settings
 from .store.seals import seal
 from .tracking import Tracker
 
@@ -140,10 +140,7 @@ class Context:
             self.publish(self.load_actor(state))
 
     def save_actor(self, model: PreTrainedModel) -> str:
-        # Not pass_env or kind: a model that is shared must not open the host to tasks.
-        kept = {"rollout": True, "eval": True, "sandbox": {"max_output_bytes", "command_timeout_s"}}
-        settings = self.recipe.model_dump(mode="json", include=kept, exclude={"rollout": {"sampler", "harbor_env"}})  # type: ignore[arg-type]
-        record = {"settings": settings, "taught_by": list(self.taught_by)}
+        record = {"settings": shared_settings(self.recipe), "taught_by": list(self.taught_by)}
         weights, tokenizer = Weights(model, self.hardware.ranks), self.rollouts.policy.template.tokenizer
         return str(self.save("actor", lambda folder: write_actor(weights, tokenizer, folder, record)))
 

@@ -10,9 +10,10 @@ from ...configs.growth import Direction
 from ...configs.schema import Recipe
 from ..author.author import open_author
 from ..author.client import RequestFailed
+from ..concurrency import sandboxes_at_once, together
 from ..pool.overlap import Overlap
 from ..seeds import derive_seed
-from ..tasks.gate import REPEATS, gate, sandboxes_at_once
+from ..tasks.gate import REPEATS, gate
 from ..tasks.task import Task
 from .authored import Authored
 from .builtin import phrasing_of, recompose
@@ -71,12 +72,7 @@ class Evolver:
                     return
                 task = birth.child.task
 
-        try:
-            async with asyncio.TaskGroup() as group:
-                for task, generations in leaves:
-                    group.create_task(lineage(task, generations))
-        except ExceptionGroup as errors:
-            raise errors.exceptions[0] from None
+        await together(lineage(*leaf) for leaf in leaves)
 
     async def _next(self, parent: Task, proven: bool) -> Birth:
         if obstacle := "" if proven else await self._obstacle(parent):

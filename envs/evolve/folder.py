@@ -11,7 +11,7 @@ from typing import Any
 from ...configs.errors import UserError
 from ...configs.schema import Recipe
 from ..digests import digest
-from ..folders import claimed
+from ..folders import claimed, refuse_inside
 from ..pool.overlap import Overlap
 from ..progress import Progress
 from ..storage import read_record, write_record
@@ -57,8 +57,7 @@ class Evolution:
         roots = [task for task in given if (task.name, task.generation) not in parents]
         if not any(map(self.evolver.can_evolve, roots)):
             raise UserError(f"{roots[0].path}: {NEEDS_AUTHOR}")
-        if holder := next((task for task in tasks if self.out.is_relative_to(task.path)), None):
-            raise UserError(f"--out: {self.out} is inside the task {holder.name}; choose a folder beside it")
+        refuse_inside(self.out, tasks)
         with claimed(self.out, "evolution", "--out"):
             if (self.out / "evolution.json").exists():
                 read_record(self.out / "evolution.json")

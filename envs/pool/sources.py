@@ -33,6 +33,12 @@ class Sources:
     def generated(self) -> set[str]:
         return {draft.name for drafts in self.drafts.values() for draft in drafts}
 
+    @property
+    def families(self) -> set[str]:
+        """Those that are trained on."""
+        drafted = {draft.metadata["family"] for draft in self.drafts.get("train", ())}
+        return drafted | {task.family for task in self.tasks["train"]}
+
     def counts(self) -> dict[Split, int]:
         counts = {split: len(self.tasks.get(split, ())) + len(self.drafts.get(split, ())) for split in get_args(Split)}
         return {split: count for split, count in counts.items() if count}

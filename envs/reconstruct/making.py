@@ -1,8 +1,6 @@
 """Takes the selected workspaces through the sandbox, the author and the gate."""
 
-import asyncio
 import json
-import os
 import tempfile
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, replace
@@ -12,6 +10,7 @@ from ...configs.errors import UserError
 from ...configs.sandbox import Sandbox as SandboxConfig
 from ..author.author import Author, BadReply
 from ..author.client import ContextFull, RequestFailed
+from ..concurrency import sandboxes_at_once, together
 from ..progress import Progress
 from ..sandbox.contract import SandboxError
 from ..seeds import derive_seed
@@ -61,14 +60,9 @@ class Making:
                 await work(key)
                 advance()
 
-        count = self.author.config.concurrency if self.author else min(32, 2 * (os.cpu_count() or 1))
+        count = self.author.config.concurrency if self.author else sandboxes_at_once()
         with progress(what, total) as advance:
-            try:
-                async with asyncio.TaskGroup() as group:
-                    for _ in range(count):
-                        group.create_task(worker())
-            except ExceptionGroup as errors:
-                raise errors.exceptions[0] from None
+            await together(worker() for _ in range(count))
 
     async def _best_of(self, twins: str) -> None:
         """Tries the logs of one request, from the one that shows most, until one is kept."""

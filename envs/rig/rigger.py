@@ -9,8 +9,9 @@ from typing import Any
 from ...configs.schema import Recipe
 from ..author.author import open_author
 from ..author.client import RequestFailed
+from ..concurrency import sandboxes_at_once
 from ..seeds import derive_seed
-from ..tasks.gate import idle_passes, sandboxes_at_once, unsolved
+from ..tasks.gate import idle_passes, unsolved
 from ..tasks.task import Task
 from ..trajectory import Trajectory
 from .by_author import ByAuthor

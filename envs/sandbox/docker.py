@@ -33,6 +33,7 @@ from .contract import (
 )
 from .copies import entries, pack
 from .engines import choose_engine, rest
+from .layers import ADDED, REMOVED
 from .setting import network_of, settle, tar_command, verifier_variables
 from .shell import SUPERVISOR, Shell
 
@@ -229,16 +230,16 @@ class Docker:
 
     def _snapshot(self, archive: IO[bytes]) -> Snapshot:
         diff = self._container.diff()
-        present = sorted(path for path, kind in diff.items() if kind != 2)
+        present = sorted(path for path, kind in diff.items() if kind != REMOVED)
         names = "".join(f".{path}\0" for path in present).encode(errors="replace")
         said = self._container.execute(_ARCHIVE, _TRANSFER_S, names, self._bounded(archive)).split()
         self._carried = Carried(archive, self._setting.storage_mb, set(present))
-        self._removed = [path for path, kind in diff.items() if kind == 2]
+        self._removed = [path for path, kind in diff.items() if kind == REMOVED]
         changes = [Change(path, "removed") for path in (*self._removed, *(self._placed.keys() - diff.keys()))]
         for path, member in self._carried.members.items():
             if self._placed.get(path) != _stamp(member):
                 link = member.linkname if member.issym() else None
-                added = diff[path] == 1 and path not in self._placed
+                added = diff[path] == ADDED and path not in self._placed
                 changes.append(Change(path, "added" if added else "changed", member.isdir(), link, member.size))
         # Process 1 and the one that counted, and two for each shell.
         running = max(0, int(said[0]) - 2 - 2 * len(self._shells)) if said and said[0].isdecimal() else 0

@@ -1,7 +1,6 @@
 """Admission to the pool: the reference solution passes, doing nothing fails, and cheats fail."""
 
 import asyncio
-import os
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import asdict, dataclass, replace
@@ -9,6 +8,7 @@ from pathlib import Path
 
 from ...configs.errors import UserError
 from ...configs.sandbox import Sandbox as SandboxConfig
+from ..concurrency import sandboxes_at_once
 from ..digests import digest_file
 from ..env import TaskEnv
 from ..sandbox.choice import choose, prepared
@@ -116,11 +116,6 @@ async def _gate_bare(task: Task, config: SandboxConfig, repeats: int, fresh: boo
         return Admission(task.name, False, str(error), sandbox=where)
     memory.keep(asdict(admission))
     return admission
-
-
-def sandboxes_at_once() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(32, 2 * cores)
 
 
 def gate_all(

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from ...configs.schema import TERMINUS
 from .console import say
 
 
@@ -22,7 +23,7 @@ def export(
     about = write(run, out, what, stage)
     if what == "model":
         say(f"the model of {about['stage']} is in {out}; its README.md has the results, and how to serve and score it")
-        if about["protocol"] not in ("terminus-2", "terminus-2-xml"):
+        if about["protocol"] not in TERMINUS:
             say(f"warning: it was trained on {about['protocol']}, not on Terminus-2, which Harbor scores it with")
     elif what == "trajectories":
         say(f"{about['training']} training and {about['held-out']} held-out trajectories are in {out}")

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NoReturn
 from ...configs.errors import MachineError, UserError
 from ...configs.schema import Recipe
 from ...envs.sandbox.probe import require_sandbox
-from ...training.plan import check_installed, ranks_per_node
+from ...training.plan import check_installed, check_sync, ranks_per_node
 
 if TYPE_CHECKING:
     from ...training.models.hardware import Hardware
@@ -36,8 +36,7 @@ def start_ranks(recipe: Recipe, nodes: int = 1, meet_at: str | None = None) -> I
     from ...training.models.hardware import count_gpus, open_hardware
 
     gpus = count_gpus(recipe.model)
-    if not gpus and recipe.rollout.sampler == "vllm" and recipe.vllm.sync == "nccl":
-        raise UserError("vllm.sync: nccl needs GPUs, and this run has none; set it to auto")
+    check_sync(recipe, bool(gpus))
     launched = int(os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("LOCAL_SIZE") or 0)
     ranks = ranks_per_node(recipe, gpus, launched)
     if ranks * nodes > 1 and "WORLD_SIZE" not in os.environ:

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from ...configs.errors import MachineError, UserError
+from ...envs.folders import refuse_inside
 from .console import emit, progress, say, table
 from .options import (
     AuthorUrl,
@@ -50,8 +51,7 @@ def rig(
     tasks = [task for task in tasks if not task.path.is_relative_to(place)]
     if not tasks and not broken:
         raise UserError(f"--out: {out} holds the tasks themselves; choose a new folder")
-    if holder := next((task for task in tasks if place.is_relative_to(task.path)), None):
-        raise UserError(f"--out: {out} is inside the task {holder.name}; choose a folder beside it")
+    refuse_inside(place, tasks)
     with nullcontext() if served else start_ranks(config) as hardware:
         from ...training.growth.rig import rig_folder
 

@@ -132,7 +132,8 @@ def _describe(stage: StageConfig) -> str:
         scaffolds = ", ".join(dict.fromkeys(stage.discovery.scaffolds))
         found = f"up to {stage.discovery.attempts} attempts{' by the teacher' * stage.discovery.teacher} ({scaffolds})"
         imported = "".join(f", successes from {name}" for name in stage.discovery.imported)
-        return f"{found}{imported}, runbooks by {stage.rewrite.planner}, then SFT"
+        rewriting = f"runbooks by {stage.rewrite.planner}" if stage.rewrite.enabled else "no rewriting"
+        return f"{found}{imported}, {rewriting}, then SFT"
     steps = f"{stage.steps} steps of {stage.tasks_per_step * stage.rollouts_per_task} episodes, reward {stage.reward}"
     if stage.advantage == "grpo":
         return f"{steps}, no critic"

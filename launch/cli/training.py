@@ -24,13 +24,12 @@ def train(
     meet_at: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="The first of those nodes.")] = None,
 ) -> None:
     """Train a model through a recipe's stages. The same command resumes."""
-    from ...training.plan import check_recipe
+    from ...training.plan import check_recipe, require_stages
     from ...training.sizing.report import describe_memory
 
     recipe = load_recipe(source, overrides or ())
     try:
-        if not recipe.stages:
-            raise UserError("stages: there are none; add one, such as `stages: [{kind: rsr}]`")
+        require_stages(recipe)
         sources = check_recipe(recipe)
     except UserError as error:
         raise UserError(f"{source}: {error}") from error

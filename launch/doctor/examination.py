@@ -5,13 +5,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ...configs.errors import UserError
 from ...configs.loader import load_recipe
 from ...configs.schema import Model, Recipe
 from ...configs.stages import RsrStage
 from ...envs.images.store import store_folder
 from ...envs.pool.sources import Sources, read_sources
-from ...training.plan import check_model, check_names, check_recipe
+from ...training.plan import check_model, check_names, check_recipe, require_stages
 from ...training.sizing.shape import Shape, read_shape
 from . import machine, services, tasks
 from .findings import BAD_INPUT, Finding, attempt, within, without_secrets
@@ -65,8 +64,7 @@ class Examination:
         self._unreadable, self._has_recipe = False, self._source is not None
         if not self._source:
             return Finding("not needed", "none is given, so the machine is checked for the defaults")
-        if not self.recipe.stages:
-            raise UserError("stages: there are none; add one, such as `stages: [{kind: rsr}]`")
+        require_stages(self.recipe)
         check_names(self.recipe)
         return Finding("ok", f"{self._source}: {', '.join(self.recipe.stage_names())}")
 
@@ -123,4 +121,4 @@ class Examination:
         if not recipe.author:
             return Finding("not needed", "the recipe names none")
         used = recipe.pool.evolve_ahead or any(stage.kind in ("evolve", "rig") for stage in recipe.stages)
-        return services.endpoint(recipe.author, used or not self._has_recipe or bool(recipe.model_dump().get("steer")))
+        return services.endpoint(recipe.author, used or not self._has_recipe or bool(recipe.steer))

@@ -1,20 +1,18 @@
 """Checks of what a run talks to: vLLM, W&B and endpoints. Only an address that the user gave is asked."""
 
 import asyncio
-import netrc
 import os
 from contextlib import suppress
 from typing import Any
-from urllib.parse import urlsplit
 
 import httpx
 
 from ...configs.endpoints import Endpoint
-from ...configs.errors import MachineError, UserError, suggest
+from ...configs.errors import MachineError, suggest
 from ...configs.scale import Parallel
 from ...configs.schema import Recipe, Wandb
-from ...training.mirror import choose_mode
-from ...training.plan import check_installed, vllm_python
+from ...training.mirror import choose_mode, login_key, server_url
+from ...training.plan import check_installed, check_sync, vllm_python
 from .findings import BAD_INPUT, TIMEOUT_S, Finding, within
 from .machine import imports
 
@@ -38,19 +36,17 @@ def vllm(recipe: Recipe, tokenizer: Any) -> Finding:
 
 def _vet(recipe: Recipe, tokenizer: Any) -> None:
     """What a run refuses when it starts."""
-    from ...training.models.actor import load_config
+    from ...training.models.actor import usable_context
     from ...training.models.hardware import count_gpus
     from ...training.rollout.vllm.replica import Replica
     from ...training.rollout.vllm.vetting import refuse_what_a_cpu_cannot_reload, vet
 
     config, model, cuda = recipe.vllm, recipe.model, bool(count_gpus(recipe.model))
-    sync = config.sync if config.sync != "auto" else "adapter" if model.lora else "checkpoint"
-    if not cuda and sync == "nccl":
-        raise UserError("vllm.sync: nccl needs GPUs, and this run has none; set it to auto")
+    sync = recipe.weight_sync
+    check_sync(recipe, cuda)
     if not cuda and sync == "checkpoint" and recipe.stages:
         refuse_what_a_cpu_cannot_reload(model)
-    tokens = recipe.rollout.max_context_tokens
-    tokens = min(tokens, getattr(load_config(model.name).get_text_config(), "max_position_embeddings", tokens))
+    tokens = usable_context(model.name, recipe.rollout.max_context_tokens)
     brief = config.model_copy(update={"retries": 0, "request_timeout_s": 3 * TIMEOUT_S})
     for url in config.urls:
         asyncio.run(vet(Replica(str(url), brief), model.name, tokenizer, tokens, sync, config.share_gpus and cuda))
@@ -63,8 +59,8 @@ def wandb(config: Wandb) -> Finding:
         return Finding("not needed", "it is disabled")
     if mode == "offline":
         return Finding("ok", "offline; `wandb sync` uploads a run later, and after `wandb login` auto is online")
-    url = os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai").rstrip("/")
-    if not (key := os.environ.get("WANDB_API_KEY", "").strip() or _stored_key(url)):
+    url = server_url()
+    if not (key := login_key()):
         return Finding("ok", f"online at {url}, by an identity token that was not tried")
     offline = "or set wandb.mode to offline"
     try:
@@ -110,11 +106,3 @@ def _ask(method: str, url: str, fix: str, **options: Any) -> httpx.Response:
         )
     except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
         raise MachineError(f"{silent} ({type(error).__name__}); {fix}") from error
-
-
-def _stored_key(url: str) -> str:
-    try:
-        entry = netrc.netrc(os.environ.get("NETRC")).hosts.get(urlsplit(url).netloc)
-    except (OSError, netrc.NetrcParseError):
-        return ""
-    return entry[2] if entry else ""

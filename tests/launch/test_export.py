@@ -78,6 +78,14 @@ def test_the_model_loads_plainly_and_samples_as_it_was_evaluated(run, tmp_path):
     assert not [name for name, data in contents(out).items() if str(tmp_path.parent).encode() in data]
 
 
+def test_the_card_speaks_of_runbooks_only_if_there_were_any(run, tmp_path):
+    export(run, out := tmp_path / "out", "model")
+    assert "runbook" in (out / "README.md").read_text()
+    edit(run / "stages/rsr-1/stage.json", lambda keys: keys["config"]["rewrite"].update(enabled=False))
+    export(run, out, "model")
+    assert "runbook" not in (out / "README.md").read_text()
+
+
 def test_a_rolled_back_stage_is_named_and_not_exported(run, tmp_path):
     taught_by = ["the teacher /srv/models/big <script>|"]
     edit(run / "summary.json", lambda keys: keys["stages"][1].update(taught_by=taught_by))

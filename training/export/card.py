@@ -86,6 +86,9 @@ def _rsr(config: RsrStage) -> Iterator[str]:
         "imported successes": discovery.imported,
     }
     yield f"Help in discovery: {'; '.join(what for what, given in helps.items() if given) or 'none'}."
+    if not rewrite.enabled:
+        yield "Helped successes were trained on as they were, with the help stripped."
+        return
     planner = {"extract": "extracted from it", "policy": "written by the model", "endpoint": "written by another model"}
     examples = ", with example episodes" if rewrite.examples else ""
     yield (

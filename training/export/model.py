@@ -13,6 +13,7 @@ from ...configs.sandbox import Sandbox
 from ...configs.schema import Eval, Rollout
 from ...envs.storage import write_record
 from ..rollout.template import ChatTemplate
+from ..store.run_dir import shared_settings
 from ..store.seals import SEAL, checksum_of
 from .card import model_card, without_paths
 from .serving import Serving
@@ -31,7 +32,6 @@ _POINTERS = (
     *("auto_map", "custom_pipelines", "name_or_path", "attn_implementation", "attn_implementation_internal"),
     *("experts_implementation", "transformers_weights", "cache_dir"),
 )
-_KEPT: Any = {"rollout": True, "eval": True, "sandbox": {"max_output_bytes", "command_timeout_s"}}
 
 
 class _Settings(BaseModel):
@@ -60,9 +60,7 @@ def write_model(source: Source, only: str | None, folder: Path) -> dict[str, Any
     sampling = {"do_sample": True, "temperature": settings.eval.temperature, "top_p": settings.eval.top_p, "top_k": 0}
     tokens = {name: getattr(template.tokenizer, name) for name in ("bos_token_id", "pad_token_id")}
     _write_json(folder / "generation_config.json", {**sampling, **tokens, "eos_token_id": sorted(template.end_ids)})
-    # As in a stage's own model: nothing that would open the host to tasks.
-    kept = settings.model_dump(mode="json", include=_KEPT, exclude={"rollout": {"sampler", "harbor_env"}})
-    taught_by = list(map(without_paths, stage.taught_by))
+    kept, taught_by = shared_settings(settings), list(map(without_paths, stage.taught_by))
     write_record(folder / "termrise.json", {"role": "actor", "settings": kept, "taught_by": taught_by})
     serving = Serving(
         name=f"termrise-{stage.name}",

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import yaml
 
-from ...configs.schema import Eval, Rollout
+from ...configs.schema import TERMINUS, Eval, Rollout
 from ..rollout.template import template_options
 
 _PORT = 8000
@@ -25,7 +25,7 @@ class Serving:
 
     @property
     def speaks_terminus(self) -> bool:
-        return self.trained.protocol in ("terminus-2", "terminus-2-xml")
+        return self.trained.protocol in TERMINUS
 
     @property
     def context_tokens(self) -> int:

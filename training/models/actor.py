@@ -46,6 +46,10 @@ def load_config(name: str) -> PreTrainedConfig:
         raise _unloadable(name, error) from error
 
 
+def usable_context(name: str, wanted_tokens: int) -> int:
+    return min(wanted_tokens, getattr(load_config(name).get_text_config(), "max_position_embeddings", wanted_tokens))
+
+
 def load_tokenizer(name: str) -> PreTrainedTokenizerBase:
     load_config(name)
     try:

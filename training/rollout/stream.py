@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
 from ...configs.schema import Rollout
+from ...envs.concurrency import together
 from ...envs.digests import digest
 from ...envs.env import Env
 from ...envs.tasks.task import Task
@@ -122,12 +123,7 @@ class Rollouts(Generic[P]):
         async def run() -> dict[int, R]:
             for index in results:
                 count(index)
-            try:
-                async with asyncio.TaskGroup() as group:
-                    for _ in range(min(self._concurrency, len(due))):
-                        group.create_task(worker())
-            except ExceptionGroup as errors:
-                raise errors.exceptions[0] from None
+            await together(worker() for _ in range(min(self._concurrency, len(due))))
             for index, _ in due if memo and not all(map(memo.failed, results.values())) else ():
                 keep(index, failed=True)
             return results

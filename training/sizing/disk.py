@@ -23,7 +23,7 @@ def estimate_sizes(recipe: Recipe, shape: Shape) -> Sizes:
     model, lora = recipe.model, recipe.model.lora
     in_fp32 = model.precision == "fp32" or (recipe.parallel.strategy == "ddp" and not lora)
     size, layer = 4 if in_fp32 else 2, shape.layer_parameters / shape.layers
-    adapter = lora.rank * (8 * shape.width + 3 * shape.query_width + 3 * shape.mlp_width) if lora else 0
+    adapter = shape.layer_adapter(lora.rank) if lora else 0
 
     def trained(layers: int, embeddings: int) -> float:
         above = max(0, layers - model.freeze_layers)
@@ -53,7 +53,7 @@ def checkpoint_bytes(stage: StageConfig, sizes: Sizes) -> float:
 
 def checkpoints_at_peak(recipe: Recipe) -> int:
     """Those that are kept, and the one that is being written."""
-    return recipe.model_dump().get("checkpoints", {}).get("keep", 2) + 1
+    return recipe.checkpoints.keep + 1
 
 
 def weight_bytes(recipe: Recipe, sizes: Sizes) -> tuple[float, float]:

@@ -52,10 +52,7 @@ def _model_bytes(recipe: Recipe, shape: Shape, ranks: int) -> tuple[float, float
     """What is held throughout, and what an update adds."""
     parallel, lora, size = recipe.parallel, recipe.model.lora, _value_bytes(recipe)
     rprs = [stage for stage in recipe.stages if isinstance(stage, RprStage)]
-    # An adapter's size, if its layer's seven matrices are as in Llama.
-    adapter = (
-        shape.layers * (lora.rank if lora else 0) * (8 * shape.width + 3 * shape.query_width + 3 * shape.mlp_width)
-    )
+    adapter = shape.layers * shape.layer_adapter(lora.rank) if lora else 0
 
     def split(layers_share: float, embeddings: int) -> tuple[float, float]:
         """(trained, frozen)"""

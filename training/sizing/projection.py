@@ -55,15 +55,13 @@ def project(recipe: Recipe, sources: Sources, pilot: Pilot) -> list[Projected]:
     """Starts with `start`, which is the sampler's start and the gate, and `base`."""
     counts = sources.counts()
     held_out = sum(counts.values()) - counts["train"]
-    families = {task.family for task in sources.tasks["train"]}
-    families |= {draft.metadata["family"] for draft in sources.drafts.get("train", ())}
-    every_s = recipe.model_dump().get("checkpoints", {}).get("every_s", 600)
+    every_s = recipe.checkpoints.every_s
     rows = [
         Projected("start", 0, (pilot.start_s + sum(counts.values()) * pilot.gate_s) / 3600, 0, 0, 0),
         Projected("base", held_out, held_out * pilot.episode_s / 3600, 0, 0, round(held_out * pilot.episode_bytes)),
     ]
     for name, stage in zip(recipe.stage_names(), recipe.stages, strict=True):
-        episodes, seconds = _work(stage, recipe, counts["train"], len(families), pilot)
+        episodes, seconds = _work(stage, recipe, counts["train"], len(sources.families), pilot)
         models, checkpoint = model_bytes(stage, pilot.sizes), checkpoint_bytes(stage, pilot.sizes)
         if models:
             written = models + checkpoint * (seconds // every_s if every_s else 0)
@@ -105,7 +103,7 @@ def assumptions(recipe: Recipe, pilot: Pilot) -> Iterator[str]:
         yield "Rigging uses every round on every task, which is the most that it can."
     if "evolve" in kinds or recipe.pool.evolve_ahead:
         yield "Evolution is not projected: its time is the author's and the gate's."
-    if recipe.model_dump().get("steer"):
+    if recipe.steer:
         yield "The run steers itself, so its stages will be other than these, and validation adds to them."
 
 
@@ -137,6 +135,7 @@ def _rsr(stage: RsrStage, families: int, pilot: Pilot) -> tuple[float, float]:
     most = families * stage.sft.max_per_family if stage.sft.max_per_family else float("inf")
     successes = min(discovery.attempts * rate, most)
     helped = successes * (1 if discovery.teacher else 1 - discovery.scaffolds.count("plain") / len(discovery.scaffolds))
+    helped *= rewrite.enabled
     runbooks = helped * (1 if rewrite.planner == "extract" else rewrite.runbooks)
     tries = sum((1 - rate) ** n for n in range(rewrite.executions)) if rewrite.until_accepted else rewrite.executions
     executions = runbooks * tries

@@ -32,6 +32,10 @@ class Shape:
         """Without norms, biases and any vision tower."""
         return self.layer_parameters + self.embedding * (1 if self.tied else 2)
 
+    def layer_adapter(self, rank: int) -> int:
+        """LoRA's parameters in one layer, if its seven matrices are as in Llama."""
+        return rank * (8 * self.width + 3 * self.query_width + 3 * self.mlp_width)
+
 
 def read_shape(model: str) -> Shape:
     """Raises OSError, ValueError or KeyError if the config cannot be had or has other keys than Llama's and Qwen's."""

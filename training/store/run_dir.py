@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel
+
 from ...configs.errors import UserError
 from ...configs.schema import Recipe
 from ...envs.folders import claimed
@@ -152,6 +154,12 @@ class RunDir:
 def open_run_dir(recipe: Recipe) -> Iterator[RunDir]:
     with claimed(recipe.run.dir, "run", "run.dir") as path:
         yield RunDir(path, recipe)
+
+
+def shared_settings(recipe: BaseModel) -> dict[str, Any]:
+    """Those that travel with a model. Not pass_env or kind: a model that is shared must not open the host to tasks."""
+    kept: Any = {"rollout": True, "eval": True, "sandbox": {"max_output_bytes", "command_timeout_s"}}
+    return recipe.model_dump(mode="json", include=kept, exclude={"rollout": {"sampler", "harbor_env"}})
 
 
 def stamp_of(model: str) -> dict[str, Any]:

@@ -32,8 +32,7 @@ def open_vllm(
     recipe: Recipe, actor: str, tokenizer: PreTrainedTokenizerBase, tokens: int, hardware: Hardware, folder: Path
 ) -> Iterator["VllmSampler"]:
     """`folder` takes logs and the weights in transit. All ranks and servers must see it at the same path."""
-    config, ranks, model = recipe.vllm, hardware.ranks, recipe.model.name
-    sync = config.sync if config.sync != "auto" else "adapter" if recipe.model.lora else "checkpoint"
+    config, ranks, model, sync = recipe.vllm, hardware.ranks, recipe.model.name, recipe.weight_sync
     if hardware.device.type == "cpu" and recipe.stages and sync == "checkpoint":
         refuse_what_a_cpu_cannot_reload(recipe.model)
     stamp = ranks.on_lead(lambda: f"termrise-{uuid.uuid4().hex[:8]}")
