@@ -47,7 +47,9 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     console = Console(**_PLAIN)
     if not console.is_terminal:
         console.width = 400
-    console.print(result)
+    with console.capture() as captured:
+        console.print(result)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """`termrise tasks`. Nothing here imports torch."""
 
 import asyncio
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Annotated
@@ -172,9 +173,9 @@ def _finish(results: list[Admission], broken: list[Broken], as_json: bool, good:
         for result in results:
             emit({"name": result.name, "ok": result.ok, "reason": result.reason})
     else:
-        columns = 4 if any(result.sandbox for result in results) else 3
-        rows = [(r.name, "ok" if r.ok else bad, r.reason, r.sandbox)[:columns] for r in results]
-        table(("name", "result", "reason", "sandbox")[:columns], rows)
+        table(("name", "result", "reason"), [(r.name, "ok" if r.ok else bad, r.reason) for r in results])
+        for where, count in Counter(result.sandbox for result in results if result.sandbox).most_common():
+            show(f"{count} ran in {where}")
     failed = sum(not result.ok for result in results)
     say(f"{len(results) - failed} {good}, {failed} {bad}")
     raise typer.Exit(1 if failed else 0)

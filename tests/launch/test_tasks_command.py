@@ -49,6 +49,14 @@ def test_a_broken_task_is_counted_and_sets_the_exit_status(cli, make_task):
     assert [(row["name"], row["ok"]) for row in rows(checked)] == [("good", True), ("bad", False)]
 
 
+def test_a_check_says_once_where_its_tasks_ran(cli, make_task):
+    make_task(name="first")
+    lines = cli("tasks", "check", make_task(name="second").path.parent).stdout.splitlines()
+    (where,) = [line for line in lines if "bubblewrap" in line]
+    assert where.startswith("2 ran in bubblewrap")
+    assert [line for line in lines if "first" in line] == [" first    ok"]
+
+
 def test_bad_input_exits_with_2(cli, make_task, tmp_path):
     task = make_task({"solution/solve.sh": None, "environment/Dockerfile": "FROM a\nRUN b"}).path
     (tmp_path / "empty").mkdir()
