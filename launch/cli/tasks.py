@@ -47,8 +47,7 @@ def list_tasks(
         for row in rows:
             emit(row)
     else:
-        cells = [[*row.values(), _where(task, config)] for row, task in zip(rows, tasks, strict=True)]
-        table(("name", "family", "generation", "path", "sandbox"), cells)
+        _tabulate(tasks, config)
     for item in broken:
         say(f"skipped {item.name}: {item.reason}")
     say(f"{len(tasks)} tasks, {len(broken)} skipped")
@@ -157,6 +156,22 @@ def generate(
     except (FileExistsError, NotADirectoryError, PermissionError) as error:
         raise UserError(f"--out: cannot write in {out}: {error.strerror}; choose another folder") from error
     say(f"wrote {written} tasks in {out}" + (f"; {count - written} were there already" if written < count else ""))
+
+
+def _tabulate(tasks: list[Task], config: Sandbox) -> None:
+    """A sandbox that all the tasks share is said once, below the table."""
+    columns, rows = ("name", "family", "generation", "path"), []
+    for task in tasks:
+        nearby = task.path.is_relative_to(Path.cwd())
+        rows.append(
+            (task.name, task.family, task.generation, task.path.relative_to(Path.cwd()) if nearby else task.path)
+        )
+    places = [_where(task, config) for task in tasks]
+    if len(set(places)) == 1:
+        table(columns, rows)
+        show(f"sandbox: {places[0]}")
+    else:
+        table((*columns, "sandbox"), [(*row, place) for row, place in zip(rows, places, strict=True)])
 
 
 def _where(task: Task, config: Sandbox) -> str:

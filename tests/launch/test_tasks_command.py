@@ -57,6 +57,17 @@ def test_a_check_says_once_where_its_tasks_ran(cli, make_task):
     assert [line for line in lines if "first" in line] == [" first    ok"]
 
 
+def test_a_list_names_each_tasks_sandbox_only_if_they_differ(cli, make_task):
+    make_task(name="first")
+    folder = make_task(name="second").path.parent
+    (where,) = [line for line in cli("tasks", "list", folder).stdout.splitlines() if "bubblewrap" in line]
+    assert where.startswith("sandbox: bubblewrap")
+    (folder / "second/environment").mkdir(exist_ok=True)
+    (folder / "second/environment/Dockerfile").write_text("FROM debian\nRUN make\n")
+    lines = cli("tasks", "list", folder, "--sandbox", "bubblewrap").stdout.splitlines()
+    assert [line.split()[0] for line in lines if "refused" in line] == ["second"]
+
+
 def test_bad_input_exits_with_2(cli, make_task, tmp_path):
     task = make_task({"solution/solve.sh": None, "environment/Dockerfile": "FROM a\nRUN b"}).path
     (tmp_path / "empty").mkdir()
