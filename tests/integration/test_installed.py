@@ -16,6 +16,8 @@ from scripted import MODEL
 pytestmark = [pytest.mark.integration, pytest.mark.slow]
 ROOT = Path(__file__).parents[2]
 NOBODY = 65534
+# The system's if it has this version, since another user may be unable to read one in a home folder.
+PYTHON = shutil.which(f"python{sysconfig.get_python_version()}", path=os.defpath) or sys.executable
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
@@ -34,8 +36,8 @@ def test_the_smoke_recipe_runs_for_a_user_who_is_not_root(source):
         if source == "wheel":
             run(sys.executable, "-m", "pip", "wheel", "--no-deps", "./clone")
             (wanted,) = home.glob("termrise-*.whl")
-        run(sys.executable, "-m", "venv", "env")
-        run("env/bin/pip", "install", "--no-deps", wanted, env=os.environ | {"PYTHONPATH": ""})
+        run(PYTHON, "-m", "venv", "--without-pip", "env")
+        run(sys.executable, "-m", "pip", "--python", "env/bin/python", "install", "--no-deps", wanted)
         shutil.rmtree(home / "clone")
         (next(home.glob("env/lib/*/site-packages")) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
         shutil.copytree(snapshot_download(MODEL, local_files_only=True), home / "model")
