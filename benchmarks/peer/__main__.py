@@ -29,7 +29,7 @@ def parse() -> argparse.Namespace:
     add("--minutes", type=positive, help="each TRL training's length, in place of 2 (search), 15 and 4 (trl-rsr)")
     add("--recipe", default="sprint", help="termrise's stages, and both sides' model, tasks and limits")
     add("--run", type=Path, metavar="RUN_DIR", help="a finished run of the recipe on this machine, for termrise's arm")
-    add("--rates", nargs="+", type=positive, default=(1e-5, 3e-5, 1e-4), metavar="LR", help="those of the search")
+    add("--rates", nargs="+", type=positive, default=(1e-5, 3e-5, 1e-4, 3e-4), metavar="LR", help="those of the search")
     add("--lr", type=positive, help="TRL's learning rate, in place of the search's and, from RSR-1, the recipe's")
     add(
         "--checkpoints",
