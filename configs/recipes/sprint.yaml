@@ -1,9 +1,10 @@
-# The quickstart's first stage, cut to what gains most in the first few minutes.
+# The quickstart's RSR, cut to what gains most in the first few minutes, and run twice.
 extends: quickstart
 tasks:
   builtin: {unseen_phrasing: 0, unseen_family: 0}
 stages:
-  - kind: rsr
+  - &rsr
+    kind: rsr
     discovery:
       scaffolds: [state-machine]
       attempts: 196
@@ -13,3 +14,4 @@ stages:
       examples: true
     rewrite: {planner: extract, executions: 1, temperature: 0.6, show: stepwise, examples: true}
     sft: {lr: 1.0e-4, epochs: 3, batch_size: 8, max_per_family: 5, max_failed_commands: 0}
+  - *rsr
