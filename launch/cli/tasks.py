@@ -42,10 +42,9 @@ def list_tasks(
     """Show each task's name, family and generation, and the sandbox that would run it."""
     config = settings(sandbox, recipe, images, store, keys).sandboxes
     tasks, broken = find_tasks(paths, config)
-    rows = [{"name": t.name, "family": t.family, "generation": t.generation, "path": str(t.path)} for t in tasks]
     if as_json:
-        for row in rows:
-            emit(row)
+        for task in tasks:
+            emit({"name": task.name, "family": task.family, "generation": task.generation, "path": str(task.path)})
     else:
         _tabulate(tasks, config)
     for item in broken:
@@ -160,12 +159,9 @@ def generate(
 
 def _tabulate(tasks: list[Task], config: Sandbox) -> None:
     """A sandbox that all the tasks share is said once, below the table."""
-    columns, rows = ("name", "family", "generation", "path"), []
-    for task in tasks:
-        nearby = task.path.is_relative_to(Path.cwd())
-        rows.append(
-            (task.name, task.family, task.generation, task.path.relative_to(Path.cwd()) if nearby else task.path)
-        )
+    columns, here = ("name", "family", "generation", "path"), Path.cwd()
+    paths = [task.path.relative_to(here) if task.path.is_relative_to(here) else task.path for task in tasks]
+    rows = [(task.name, task.family, task.generation, path) for task, path in zip(tasks, paths, strict=True)]
     places = [_where(task, config) for task in tasks]
     if len(set(places)) == 1:
         table(columns, rows)

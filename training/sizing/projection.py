@@ -55,13 +55,13 @@ def project(recipe: Recipe, sources: Sources, pilot: Pilot) -> list[Projected]:
     """Starts with `start`, which is the sampler's start and the gate, and `base`."""
     counts = sources.counts()
     held_out = sum(counts.values()) - counts["train"]
-    every_s = recipe.checkpoints.every_s
+    families, every_s = len(sources.families), recipe.checkpoints.every_s
     rows = [
         Projected("start", 0, (pilot.start_s + sum(counts.values()) * pilot.gate_s) / 3600, 0, 0, 0),
         Projected("base", held_out, held_out * pilot.episode_s / 3600, 0, 0, round(held_out * pilot.episode_bytes)),
     ]
     for name, stage in zip(recipe.stage_names(), recipe.stages, strict=True):
-        episodes, seconds = _work(stage, recipe, counts["train"], len(sources.families), pilot)
+        episodes, seconds = _work(stage, recipe, counts["train"], families, pilot)
         models, checkpoint = model_bytes(stage, pilot.sizes), checkpoint_bytes(stage, pilot.sizes)
         if models:
             written = models + checkpoint * (seconds // every_s if every_s else 0)
