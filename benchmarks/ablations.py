@@ -1,6 +1,6 @@
 """Runs the ablations' arms for several seeds, and tabulates their paired differences.
 
-python -m benchmarks.ablations --out DIR [--seeds 0 1 2] [--only NAME...] [--set KEY=VALUE...]
+python -m benchmarks.ablations --out DIR [--seeds 0 1 2] [--jobs N] [--only NAME...] [--set KEY=VALUE...]
 
 The same command resumes. Each seed's outcomes go to DIR/seed-N.json, and `--table` only tabulates those files. So seeds
 can run on several machines, and be joined by copying them.
@@ -8,8 +8,10 @@ can run on several machines, and be joined by copying them.
 
 import argparse
 import math
+import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import NamedTuple
@@ -47,13 +49,44 @@ class Result(NamedTuple):
     """Since the base model."""
 
 
-def train(out, arm, seed, keys):
+def train(out, arm, seed, keys, trunk):
+    """Whether it finished. `trunk` is the future of this seed's trunk, which a branch waits for."""
     command = [sys.executable, "-m", "termrise.launch", "train", f"ablations/{arm}", *keys]
     command += [f"run.seed={seed}", f"run.dir={out / f'{arm}-{seed}'}"]
     if arm in BRANCHES:
+        if not trunk.result():
+            return False
         command.append(f"run.branch_from={out / f'{TRUNK}-{seed}' / 'stages' / BRANCHES[arm]}")
-    if status := subprocess.run(command, stdout=sys.stderr).returncode:
-        sys.exit(status)
+    log, threads = out / f"{arm}-{seed}.log", {"OMP_NUM_THREADS": str(len(os.sched_getaffinity(0)))}
+    with log.open("a") as lines:
+        status = subprocess.run(command, stdout=lines, stderr=lines, env=os.environ | threads).returncode
+    print(f"{arm}, seed {seed}: {'failed' if status else 'finished'}; see {log}", file=sys.stderr)
+    return not status
+
+
+def lanes(count):
+    """Each thread has its own share of the cores, which the runs that it starts inherit."""
+    cores = sorted(os.sched_getaffinity(0))
+    shares = iter([cores[lane::count] for lane in range(min(count, len(cores)))])
+    return ThreadPoolExecutor(min(count, len(cores)), initializer=lambda: os.sched_setaffinity(0, next(shares)))
+
+
+def run_all(out, seeds, names, keys, jobs):
+    """Whether every arm finished. One that fails stops only its branches."""
+    arms = dict.fromkeys([TRUNK, *(side.arm for name in names for side in COMPARISONS[name][1:])])
+    out.mkdir(parents=True, exist_ok=True)
+    pool, runs = lanes(jobs), {}
+    for seed in seeds:
+        for arm in sorted(arms, key=lambda arm: arm in BRANCHES):
+            runs[arm, seed] = pool.submit(train, out, arm, seed, keys, runs.get((TRUNK, seed)))
+    try:
+        for _ in as_completed(runs.values()):
+            for seed in seeds:
+                pairs = {name: [result(out, side, seed) for side in COMPARISONS[name][1:]] for name in names}
+                keep(out / f"seed-{seed}.json", {name: pair for name, pair in pairs.items() if all(pair)})
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return all(run.result() for run in runs.values())
 
 
 def result(out, side, seed):
@@ -144,14 +177,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--jobs", type=int, default=1, help="runs at once, each on its own share of the cores")
     parser.add_argument("--only", nargs="+", choices=COMPARISONS, default=list(COMPARISONS))
     parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="for every arm")
     parser.add_argument("--table", action="store_true")
     options = parser.parse_args()
-    arms = dict.fromkeys([TRUNK, *(side.arm for name in options.only for side in COMPARISONS[name][1:])])
-    for seed in () if options.table else options.seeds:
-        for arm in arms:
-            train(options.out.resolve(), arm, seed, options.set)
-            pairs = {name: [result(options.out, side, seed) for side in COMPARISONS[name][1:]] for name in options.only}
-            keep(options.out / f"seed-{seed}.json", {name: pair for name, pair in pairs.items() if all(pair)})
+    finished = options.table or run_all(options.out.resolve(), options.seeds, options.only, options.set, options.jobs)
     print(table(options.out, options.only))
+    sys.exit(not finished)

@@ -1,6 +1,9 @@
+import os
+import threading
+
 import pytest
 
-from benchmarks.ablations import BRANCHES, COMPARISONS, Result, contrast, keep, table
+from benchmarks.ablations import BRANCHES, COMPARISONS, Result, contrast, keep, lanes, run_all, table
 from termrise.configs.loader import load_recipe, shipped
 from termrise.envs.folders import differences
 
@@ -31,6 +34,25 @@ def test_seeds_that_were_kept_apart_make_one_table(tmp_path):
     reward, critic = table(tmp_path, ["reward", "critic"]).splitlines()[2:]
     assert "| 65.0%, 50.0% | 64, 64 | +15.0 (" in reward and "| +10.0 +20.0 (" in reward
     assert "| -5.0 | needs two seeds |" in critic
+
+
+def test_a_trunk_that_fails_says_why_and_starts_no_branch(tmp_path):
+    assert not run_all(tmp_path, [0], ["reward"], ["run.sede=1"], jobs=2)
+    assert [path.name for path in tmp_path.iterdir()] == ["five-stages-0.log"]
+    assert "run.sede" in (tmp_path / "five-stages-0.log").read_text()
+
+
+def test_runs_at_once_share_no_core():
+    cores = os.sched_getaffinity(0)
+    all_started = threading.Barrier(len(cores))
+
+    def own_cores(_):
+        all_started.wait(60)
+        return os.sched_getaffinity(0)
+
+    with lanes(len(cores) + 1) as pool:
+        assert sorted(core for share in pool.map(own_cores, cores) for core in share) == sorted(cores)
+    assert os.sched_getaffinity(0) == cores
 
 
 @pytest.mark.parametrize(
