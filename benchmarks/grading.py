@@ -17,8 +17,8 @@ from statistics import median
 
 from termrise.configs.sandbox import Sandbox
 from termrise.envs.env import TaskEnv
-from termrise.envs.families.generate import generate
-from termrise.envs.tasks.gate import gate, play
+from termrise.envs.gate.gate import gate, play
+from termrise.envs.synthesis.families.generate import generate
 from termrise.envs.tasks.read import read_task
 from termrise.envs.tasks.write import Draft, File, write_task
 

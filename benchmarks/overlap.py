@@ -8,10 +8,10 @@ from pathlib import Path
 
 from termrise.configs.schema import Recipe
 from termrise.training.models.actor import load_tokenizer
-from termrise.training.plan import check_recipe
 from termrise.training.rollout.protocols.bash import BashFence
 from termrise.training.rollout.protocols.seam import Action
-from termrise.training.runner import train
+from termrise.training.runner.checks import check_recipe
+from termrise.training.runner.runner import train
 
 from .workload import MODEL
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from statistics import median
 
 from termrise.configs.growth import Pool as PoolConfig
-from termrise.envs.families.generate import generate
 from termrise.envs.pool.pool import Pool
+from termrise.envs.synthesis.families.generate import generate
 from termrise.envs.tasks.read import read_task
 from termrise.envs.tasks.write import write_task
 

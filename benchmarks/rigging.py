@@ -8,18 +8,18 @@ import json
 from pathlib import Path
 
 from termrise.envs.digests import digest
-from termrise.envs.families.generate import generate
 from termrise.envs.logs.read_atif import read_atif
-from termrise.envs.rig.rigger import Rigger
 from termrise.envs.seeds import derive_seed
 from termrise.envs.storage import write_text
+from termrise.envs.synthesis.families.generate import generate
+from termrise.envs.synthesis.rig.rigger import Rigger
 from termrise.envs.tasks.read import read_task
 from termrise.envs.tasks.write import write_task
 from termrise.launch.cli.player import player_recipe
 from termrise.launch.cli.ranks import start_ranks
-from termrise.training.players import start_player
 from termrise.training.rollout.loop import Job
 from termrise.training.rollout.messages import Sampling
+from termrise.training.samplers.inference import start_player
 
 GROUP, FRESH = 20, 16
 

@@ -17,7 +17,7 @@ from termrise.configs.sandbox import Sandbox
 from termrise.envs.env import TaskEnv
 from termrise.envs.logs.detect import read_log
 from termrise.envs.logs.write_atif import to_atif
-from termrise.envs.reconstruct.replay.replay import replay
+from termrise.envs.synthesis.reconstruct.replay.replay import replay
 from termrise.envs.tasks.read import read_task
 from termrise.envs.tasks.write import Draft, File, write_task
 from termrise.envs.trajectory import Trajectory, Turn, Verdict

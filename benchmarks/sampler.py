@@ -11,8 +11,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 from termrise.training.models.actor import load_model
 from termrise.training.models.hardware import release_threads
-from termrise.training.rollout.in_process import InProcessSampler
 from termrise.training.rollout.sampler import Request
+from termrise.training.samplers.in_process import InProcessSampler
 
 
 def run(workload):

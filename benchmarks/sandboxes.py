@@ -18,8 +18,8 @@ import psutil
 
 from termrise.configs.sandbox import Sandbox
 from termrise.envs.env import TaskEnv
-from termrise.envs.images.prepare import Preparer
-from termrise.envs.tasks.gate import play
+from termrise.envs.gate.gate import play
+from termrise.envs.runtime.images.prepare import Preparer
 from termrise.envs.tasks.read import read_task
 from termrise.envs.tasks.write import Draft, File, write_task
 from tests.engine import BASE, docker_engine, harbor_trials

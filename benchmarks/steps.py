@@ -5,11 +5,11 @@ from torch.nn.utils.rnn import pad_sequence
 
 from termrise.configs.model import Model
 from termrise.configs.stages import RprStage
+from termrise.training.algorithms.batch import Batch
+from termrise.training.algorithms.update import update_actor
 from termrise.training.models.actor import Actor, load_actor, load_model
 from termrise.training.models.learner import Learner
 from termrise.training.models.packing import Packer
-from termrise.training.rpr.batch import Batch
-from termrise.training.rpr.update import update_actor
 
 from .workload import as_episode
 

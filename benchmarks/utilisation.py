@@ -5,7 +5,7 @@ import tempfile
 
 import torch
 
-from termrise.training.sizing.shape import read_shape
+from termrise.launch.sizing.shape import read_shape
 
 from .steps import packed_step
 from .workload import save_random

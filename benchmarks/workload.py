@@ -77,9 +77,9 @@ def _record(hardware):
     """The real model in real sandboxes, twice on each of 16 of the quickstart's multi-turn tasks."""
     from termrise.configs.loader import load_recipe
     from termrise.envs.pool.sources import read_sources
-    from termrise.training.engines import load_template, start_rollouts
     from termrise.training.rollout.loop import Job
     from termrise.training.rollout.messages import Sampling
+    from termrise.training.samplers.local import load_template, start_rollouts
 
     recipe = load_recipe("quickstart", ["tasks.builtin.train=56"])
     with tempfile.TemporaryDirectory() as folder:

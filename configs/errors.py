@@ -1,4 +1,4 @@
-"""The two failures that reach a person as one message, without a traceback."""
+"""The failures that reach a person as one message, without a traceback."""
 
 import difflib
 from collections.abc import Iterable
@@ -26,3 +26,11 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     known = sorted(choices)
     close = difflib.get_close_matches(word.lower(), known, n=1)
     return f'did you mean "{close[0]}"?' if close else f"choose from: {', '.join(known)}"
+
+
+class SandboxError(RedactedError):
+    """The sandbox could not do its part."""
+
+
+class Outage(SandboxError):
+    """The host, or the service that runs the sandbox, has failed, which is never the agent's doing."""

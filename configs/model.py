@@ -9,6 +9,8 @@ from pydantic import Field, PrivateAttr, field_validator, model_validator
 from .scale import Lora
 from .section import Count, Section, Size
 
+GPU_LOGIT_ROWS = 2048
+
 
 def split_revision(source: str) -> tuple[str, str | None]:
     """A folder, or a Hugging Face name and the revision after its @."""

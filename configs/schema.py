@@ -7,7 +7,6 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from .care import Checkpoints, OptionalSteer
 from .endpoints import Author, Endpoint
 from .growth import Evolve, Pool, Rig
 from .model import Model
@@ -16,6 +15,7 @@ from .sandbox import Sandbox
 from .scale import Cluster, Parallel, Vllm
 from .section import Count, Section, Size
 from .stages import RprStage, RsrStage, SftStage, StageConfig
+from .steering import Checkpoints, OptionalSteer
 from .tasks import Eval, Tasks
 
 

@@ -6,10 +6,11 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 from typing import Protocol
 
+from ..configs.errors import Outage, SandboxError
 from ..configs.sandbox import Sandbox as SandboxConfig
-from .attempt import Attempt, open_attempt
-from .sandbox import scratch
-from .sandbox.contract import CommandResult, Outage, SandboxError, failure
+from .attempts.attempt import Attempt, open_attempt
+from .runtime import scratch
+from .sandbox.contract import CommandResult, failure
 from .tasks.task import Script, Step, Task
 from .terminal.tmux import PROCESSES, Terminal, limited
 from .trajectory import Keys, Stop, Verdict

@@ -1,6 +1,6 @@
 """A folder that one command owns, and that the same command resumes."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,6 @@ from filelock import FileLock, Timeout
 
 from ..configs.errors import UserError
 from ..configs.redaction import without_masks
-from .tasks.task import Task
 
 _LOCK = ".lock"
 _LISTED = 12
@@ -30,11 +29,6 @@ def claimed(folder: str | Path, kind: str, key: str) -> Iterator[Path]:
         raise UserError(f"{key}: cannot write to {path}: {error.strerror}; choose another folder") from error
     with held:
         yield path
-
-
-def refuse_inside(out: Path, tasks: Iterable[Task]) -> None:
-    if holder := next((task for task in tasks if out.is_relative_to(task.path)), None):
-        raise UserError(f"--out: {out} is inside the task {holder.name}; choose a folder beside it")
 
 
 def refuse_changes(stored: dict[str, Any], given: dict[str, Any], complaint: str) -> None:

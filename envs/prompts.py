@@ -1,23 +1,15 @@
 """Fills in the template files that hold every prompt."""
 
-import functools
 from collections.abc import Callable
 from pathlib import Path
 
 import jinja2
 
 
-def prompts_in(root: Path) -> Callable[..., str]:
-    """A function of "folder/file", for `root`/folder/prompts/file.jinja, and of the template's values."""
+def prompts_in(folder: Path) -> Callable[..., str]:
+    """Returns a function that takes a template's name, without its .jinja, and the template's values."""
+    loader, undefined = jinja2.FileSystemLoader(folder), jinja2.StrictUndefined
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(root), undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=loader, undefined=undefined, trim_blocks=True, lstrip_blocks=True, auto_reload=False
     )
-    template = functools.cache(environment.get_template)
-
-    def fill(name: str, /, **values: object) -> str:
-        return template(name.replace("/", "/prompts/") + ".jinja").render(values).strip()
-
-    return fill
-
-
-prompt = prompts_in(Path(__file__).parent)
+    return lambda name, /, **values: environment.get_template(f"{name}.jinja").render(values).strip()

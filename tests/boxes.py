@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from engine import BASE
 from termrise.configs.sandbox import Sandbox
 from termrise.envs.env import TaskEnv
-from termrise.envs.images.prepare import Preparer
-from termrise.envs.tasks.gate import gate, play
+from termrise.envs.gate.gate import gate, play
+from termrise.envs.runtime.images.prepare import Preparer
 
 
 @dataclass(frozen=True)

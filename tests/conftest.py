@@ -184,8 +184,8 @@ def easy_recipe(tmp_path, make_task, tokenizer):
 def train(cpu):
     """`termrise train` in this process."""
     from termrise.configs.loader import load_recipe
-    from termrise.training import runner
-    from termrise.training.plan import check_recipe
+    from termrise.training.runner import runner
+    from termrise.training.runner.checks import check_recipe
 
     def run(source, *overrides):
         recipe = load_recipe(source, overrides)

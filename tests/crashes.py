@@ -6,7 +6,7 @@ from unittest.mock import patch
 import pytest
 
 from scripted import read_lines
-from termrise.training.tracking import Tracker
+from termrise.training.run.metrics import Tracker
 
 EVERY_STEP = "checkpoints.every_s=0"
 

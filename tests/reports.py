@@ -4,12 +4,12 @@ import json
 import re
 from dataclasses import asdict, replace
 
-from termrise.envs.evolve.evolver import Birth, Try
 from termrise.envs.pool.scheduler import Entry
 from termrise.envs.storage import write_record
+from termrise.envs.synthesis.evolve.evolver import Birth, Try
 from termrise.envs.trajectory import Check, Trajectory, Turn, Verdict
 from termrise.training.evaluation.intervals import paired_difference, wilson
-from termrise.training.store.run_dir import append_records
+from termrise.training.run.run_dir import append_records
 
 MARKUP = '</script><img src=x onerror="window.broken=1"><!--<script>{{ 7 * 7 }}'
 FAMILIES = ("constructor", MARKUP)

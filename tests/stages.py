@@ -4,7 +4,7 @@ import torch
 from safetensors.torch import load_file
 
 from scripted import fence, read_lines
-from termrise.training.runner import STAGES
+from termrise.training.runner.runner import STAGES
 from termrise.training.stage import State
 
 SOLVE, EXIT = fence("echo done > out.txt"), fence("exit")

@@ -120,12 +120,12 @@ def test_trl_sees_termrises_prompt_and_trains_on_generated_tokens_only(helped, t
     from benchmarks.peer import grpo
     from termrise.configs.loader import load_recipe
     from termrise.configs.stages import RprStage
-    from termrise.envs.families.generate import generate
+    from termrise.envs.synthesis.families.generate import generate
     from termrise.envs.tasks.read import read_task
     from termrise.envs.tasks.write import write_task
-    from termrise.training.engines import load_template, start_rollouts
     from termrise.training.evaluation.evaluate import eval_job
     from termrise.training.models.actor import load_actor, load_model
+    from termrise.training.samplers.local import load_template, start_rollouts
 
     keys = ["model.freeze_layers=1", "rollout.max_turns=2", "rollout.max_reply_tokens=5"]
     recipe = load_recipe("quickstart", [f"model.name={tiny_folder}", *keys])

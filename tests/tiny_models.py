@@ -8,11 +8,11 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageText
 
 from scripted import episode
 from termrise.configs.model import Model
+from termrise.training.algorithms.batch import Batch
 from termrise.training.models.actor import Actor, load_actor
 from termrise.training.models.packing import Packer
 from termrise.training.rollout.episode import Segment
 from termrise.training.rollout.sampler import Request
-from termrise.training.rpr.batch import Batch
 
 SIZES = {"hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 32}
 LINEAR = {

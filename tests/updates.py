@@ -15,16 +15,16 @@ from scripted import MODEL, episode
 from termrise.configs.schema import Recipe
 from termrise.configs.stages import RprStage, Sft
 from termrise.envs.progress import no_progress
+from termrise.training.algorithms.batch import Batch
+from termrise.training.algorithms.update import update_actor, update_critic
 from termrise.training.models import learner
 from termrise.training.models.actor import Actor
 from termrise.training.models.critic import Critic
 from termrise.training.models.hardware import open_hardware
 from termrise.training.models.weights import Weights
-from termrise.training.rpr.batch import Batch
-from termrise.training.rpr.update import update_actor, update_critic
-from termrise.training.sft import trainer as sft
+from termrise.training.run.metrics import Tracker
 from termrise.training.stage import Context, State
-from termrise.training.tracking import Tracker
+from termrise.training.stages.sft import trainer as sft
 
 # Five, so that they divide among neither two ranks nor three minibatches. One has more than a chunk of logits.
 EPISODES = [

@@ -11,15 +11,15 @@ from typing import Any, Protocol
 from transformers import PreTrainedModel
 
 from ..configs.schema import Recipe
-from ..envs.families.generate import Split
+from ..envs.dedup.fingerprints import chat_fingerprint
+from ..envs.dedup.overlap import Overlap
 from ..envs.logs.rows import Tally
-from ..envs.pool.fingerprints import chat_fingerprint
-from ..envs.pool.overlap import Overlap
 from ..envs.pool.pool import Pool
 from ..envs.seeds import derive_seed
-from ..envs.tasks.task import Task
+from ..envs.tasks.task import Split, Task
+from .data.gating import Gating
+from .data.splits import refuse_edits_since_reading
 from .evaluation.evaluate import Attempt, Suites, evaluate
-from .gating import Gating
 from .models.actor import load_actor, write_actor
 from .models.architecture import has_plain_attention
 from .models.hardware import Hardware
@@ -30,14 +30,13 @@ from .rollout.loop import TEACHER, Job
 from .rollout.policy import TokenPolicy
 from .rollout.scaffolds import Scaffold
 from .rollout.stream import Pending, Rollouts
-from .splits import refuse_edits_since_reading
+from .run import teachers
+from .run.checkpoints import Checkpoints, shared_draft
+from .run.checksums import seal
+from .run.metrics import Tracker
+from .run.run_dir import State, append_records, shared_settings
+from .run.trained_on import TrainedOn, carried_by
 from .steering.decisions import Decision
-from .store import teachers
-from .store.checkpoints import Checkpoints, shared_draft
-from .store.run_dir import State, append_records, shared_settings
-from .store.seals import seal
-from .store.trained_on import TrainedOn, carried_by
-from .tracking import Tracker
 
 __all__ = ["Context", "Stage", "State"]
 _log = logging.getLogger(__name__)

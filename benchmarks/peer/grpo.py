@@ -25,7 +25,6 @@ from termrise.envs.tasks.task import Task
 from termrise.envs.wrappers.stack import open_env
 from termrise.rewards.divisors import Divisors
 from termrise.rewards.functions import REWARDS
-from termrise.training.engines import load_template
 from termrise.training.models.actor import load_model
 from termrise.training.models.architecture import freeze_bottom, text_backbone
 from termrise.training.models.hardware import Hardware
@@ -37,6 +36,7 @@ from termrise.training.rollout.messages import Sampling
 from termrise.training.rollout.policy import TokenPolicy
 from termrise.training.rollout.scaffolds import StateMachine
 from termrise.training.rollout.stream import Rollouts
+from termrise.training.samplers.local import load_template
 
 from .generation import GenerateSampler
 

@@ -10,17 +10,16 @@ from typing import Any
 import torch
 
 from termrise.configs.schema import Recipe
-from termrise.envs.families.generate import Split
+from termrise.envs.gate.admission import admit
 from termrise.envs.pool.sources import Sources
 from termrise.envs.progress import no_progress
 from termrise.envs.storage import read_record
 from termrise.envs.tasks.read import read_task
-from termrise.envs.tasks.task import Task
+from termrise.envs.tasks.task import Split, Task
 from termrise.launch.cli.ranks import start_ranks
-from termrise.training.admission import admit
-from termrise.training.engines import load_template, start_rollouts
 from termrise.training.evaluation.evaluate import evaluate, summarise
-from termrise.training.plan import check_recipe
+from termrise.training.runner.checks import check_recipe
+from termrise.training.samplers.local import load_template, start_rollouts
 
 from . import grpo
 

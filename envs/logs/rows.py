@@ -13,7 +13,7 @@ from typing import Any, TextIO, TypeVar
 
 from ...configs.errors import UserError
 from ...configs.sandbox import Sandbox
-from ..images.store import store_folder
+from ..runtime.images.store import store_folder
 from ..tasks.sources.addresses import masked
 from ..tasks.sources.locate import locate
 from .content import Unusable

@@ -7,8 +7,8 @@ from typing import Protocol, Self
 
 from ...configs.errors import UserError
 from ...configs.growth import Pool as PoolConfig
+from ..gate.gate import Admission
 from ..seeds import derive_seed
-from ..tasks.gate import Admission
 from ..tasks.task import Task
 from .pool import Mix, Pool
 from .scheduler import Weights

@@ -13,6 +13,7 @@ from numpy.random import RandomState
 
 from ...configs.errors import UserError
 from ...configs.growth import Pool as PoolConfig
+from ..dedup.text import squeezed
 from ..storage import read_record, stamped, write_text
 from ..tasks.read import read_task
 from ..tasks.task import Task
@@ -20,7 +21,6 @@ from ..trajectory import Outcome
 from ..wrappers.stack import is_eased
 from .lineage import Lineages
 from .scheduler import Entry, Scheduler, Weights, spread
-from .text import squeezed
 from .uniform import Uniform
 
 _RECENT = 24

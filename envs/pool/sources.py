@@ -8,16 +8,16 @@ from typing import get_args
 
 from ...configs.errors import UserError
 from ...configs.tasks import Tasks
-from ..families.generate import Split, choose_families, generate
+from ..dedup.overlap import related
+from ..dedup.siblings import sibling_groups
 from ..seeds import derive_seed
+from ..synthesis.families.generate import choose_families, generate
 from ..tasks.read import Broken, read_task
 from ..tasks.sources.addresses import masked
 from ..tasks.sources.read import read_source, select
-from ..tasks.task import Task
+from ..tasks.task import Split, Task
 from ..tasks.write import Draft, write_task
-from .overlap import related
 from .pool import Mix
-from .siblings import sibling_groups
 from .topics import infer_families
 
 BUILTIN = "builtin"

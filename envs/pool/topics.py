@@ -8,9 +8,9 @@ from itertools import chain
 import numpy as np
 from numpy.typing import NDArray
 
+from ..dedup.text import words_of
 from ..seeds import derive_seed
 from ..tasks.task import Task
-from .text import words_of
 
 _LEAST_GROUPS, _MOST_FAMILIES = 12, 32
 _VOCABULARY, _ROUNDS, _OPENING = 1024, 15, 600

@@ -10,26 +10,16 @@ from contextlib import AsyncExitStack, ExitStack, suppress
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
 
+from ...configs.errors import Outage, SandboxError
 from ...configs.sandbox import Sandbox as SandboxConfig
-from ..images.source import Source, verifier_source
-from ..images.store import Store
-from ..images.unpack import unpacked
+from ..runtime import scratch
+from ..runtime.images.source import Source, verifier_source
+from ..runtime.images.store import Store
+from ..runtime.images.unpack import unpacked
 from ..tasks.task import Artifact, Step, Task
-from . import files, mounts, scratch
+from . import files, mounts
 from .choice import prepared
-from .contract import (
-    READ_BYTES,
-    REPORTS,
-    TEST_OUTPUT_BYTES,
-    CommandResult,
-    Exposure,
-    Outage,
-    SandboxError,
-    Snapshot,
-    TestRun,
-    View,
-    failure,
-)
+from .contract import READ_BYTES, REPORTS, TEST_OUTPUT_BYTES, CommandResult, Exposure, Snapshot, TestRun, View, failure
 from .copies import entries, place
 from .output import Output, Pipe
 from .processes import Processes

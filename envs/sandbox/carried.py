@@ -5,8 +5,9 @@ import tarfile
 from collections.abc import Callable, Container, Iterable
 from typing import IO
 
-from .contract import READ_BYTES, SandboxError
-from .paths import absolute
+from ...configs.errors import SandboxError
+from ..paths import absolute
+from .contract import READ_BYTES
 
 _KEPT_ATTRIBUTES = ("SCHILY.xattr.system.posix_acl_", "SCHILY.xattr.user.", "SCHILY.xattr.security.capability")
 

@@ -6,18 +6,19 @@ import sys
 from dataclasses import dataclass
 from importlib.util import find_spec
 
-from ...configs.errors import UserError
+from ...configs.errors import SandboxError, UserError
 from ...configs.sandbox import Sandbox as SandboxConfig
-from ..images.failures import RETRY
-from ..images.prepare import claim_of, last_failure, needed_sources
-from ..images.source import agent_source, local_name, packages_source
-from ..images.store import Store
+from ..runtime import scratch
+from ..runtime.engines import docker_problem
+from ..runtime.images.failures import RETRY
+from ..runtime.images.prepare import claim_of, last_failure, needed_sources
+from ..runtime.images.source import agent_source, local_name, packages_source
+from ..runtime.images.store import Store
 from ..tasks.dockerfile import ARCHITECTURE
 from ..tasks.layout import PLAIN_IMAGE
 from ..tasks.task import Need, Task
-from . import mounts, scratch
-from .contract import VERIFIER_FOLDERS, SandboxError
-from .engines import docker_problem
+from . import mounts
+from .contract import VERIFIER_FOLDERS
 from .setting import is_root, network_of
 
 _CONTAINERS = ("docker", "harbor")

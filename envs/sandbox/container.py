@@ -8,7 +8,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO, Any
 
-from .contract import Outage, SandboxError, failure
+from ...configs.errors import Outage, SandboxError
+from .contract import failure
 from .layers import read_changes
 from .output import Output
 

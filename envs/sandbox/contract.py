@@ -8,7 +8,7 @@ from enum import IntEnum
 from pathlib import Path
 from typing import Literal, Protocol
 
-from ...configs.errors import RedactedError
+from ...configs.errors import Outage, SandboxError
 from ...configs.sandbox import Sandbox as SandboxConfig
 from ..tasks.task import Artifact, Script, Step, Task
 
@@ -27,14 +27,6 @@ _LACKS = {
     errno.EAGAIN: "can start no more processes",
     errno.EIO: "has a failing disk",
 }
-
-
-class SandboxError(RedactedError):
-    """The sandbox could not do its part."""
-
-
-class Outage(SandboxError):
-    """The host, or the service that runs the sandbox, has failed, which is never the agent's doing."""
 
 
 def failure(message: str, cause: BaseException | None = None) -> SandboxError:

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..paths import follow
 from ..tasks.task import Copy
-from .paths import follow
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def place(found: Iterable[Entry], root: Path, lower: Path | None = None) -> None
         # Resolved inside the root, so that no link there can lead out of it.
         folder, name = posixpath.split(entry.path)
         link = entry.link
-        target = Path(f"{root}{follow(read_link, folder if link else entry.path, ())}", name if link else "")
+        target = Path(f"{root}{follow(read_link, folder if link else entry.path)}", name if link else "")
         if not link and entry.source.is_dir():
             make_folder(target)
             if not entry.top:

@@ -13,29 +13,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
-from ...configs.errors import MachineError
+from ...configs.errors import MachineError, Outage, SandboxError
 from ...configs.sandbox import Sandbox as SandboxConfig
-from ..images.source import ImageSettings, Source, verifier_source
+from ..runtime.engines import choose_engine, rest
+from ..runtime.images.build import images_on
+from ..runtime.images.source import ImageSettings, Source, verifier_source
 from ..tasks.task import Artifact, Step, Task
 from .carried import Carried
 from .container import Container, Spec, docker_errors
-from .contract import (
-    REPORTS,
-    TEST_OUTPUT_BYTES,
-    Change,
-    CommandResult,
-    Exposure,
-    Outage,
-    SandboxError,
-    Snapshot,
-    TestRun,
-    View,
-)
+from .contract import REPORTS, TEST_OUTPUT_BYTES, Change, CommandResult, Exposure, Snapshot, TestRun, View
 from .copies import entries, pack
-from .engines import choose_engine, rest
 from .layers import ADDED, REMOVED
 from .setting import network_of, settle, starting_source, tar_command, verifier_variables
 from .shell import SUPERVISOR, Shell
+from .spares import spares_on
 
 T = TypeVar("T")
 _TRANSFER_S = 600.0
@@ -71,7 +62,7 @@ class Docker:
         self._spec = Spec(tag, *limits, engine.network(setting.network))
         self._container = await self._take(self._spec, self._cleanup)
         if not (first := self._task.steps[0]).separate:
-            engine.keep_ready(await self._verifier_spec(first), self._config.docker.spare)
+            spares_on(engine).keep_ready(await self._verifier_spec(first), self._config.docker.spare)
         with tempfile.TemporaryFile() as archive:
             with tarfile.open(fileobj=archive, mode="w") as tar:
                 _add_folders(tar, "logs", "logs/agent", "logs/artifacts")
@@ -122,7 +113,7 @@ class Docker:
             spec = await self._verifier_spec(step)
             if view.exposure > Exposure.NOTHING:
                 verifier, live = await self._call(self._beside, spec, view)
-                cleanup.callback(self._engine.in_background, verifier.close)
+                cleanup.callback(spares_on(self._engine).in_background, verifier.close)
             else:
                 verifier, live = await self._take(spec, cleanup), []
             env = verifier_variables(self._setting, step, view, self._config, spec.image != self._spec.image)
@@ -153,7 +144,7 @@ class Docker:
             raise
 
     def _image(self, source: Source) -> tuple[str, ImageSettings]:
-        images = self._engine.images(self._config)
+        images = images_on(self._engine, self._config)
         try:
             with docker_errors():
                 self._engine.api.ping()
@@ -173,8 +164,8 @@ class Docker:
         return replace(self._spec, image=tag, network=network)
 
     async def _take(self, spec: Spec, cleanup: ExitStack) -> Container:
-        container = await self._call(self._engine.take, spec, self._config.docker.spare)
-        cleanup.callback(self._engine.in_background, container.close)
+        container = await self._call(spares_on(self._engine).take, spec, self._config.docker.spare)
+        cleanup.callback(spares_on(self._engine).in_background, container.close)
         return container
 
     async def _shell(self, user: str | None) -> Shell:
@@ -218,7 +209,7 @@ class Docker:
                 with suppress(SandboxError):
                     if await self._call(self._container.size_mb) > self._setting.storage_mb:
                         self._fatal = f"its files exceed the limit of {self._setting.storage_mb} MB"
-        self._engine.in_background(self._container.close)
+        spares_on(self._engine).in_background(self._container.close)
 
     def _bounded(self, file: IO[bytes]) -> Callable[[bytes], None]:
         def write(data: bytes) -> None:

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from . import scratch
-from .contract import Change, SandboxError, failure
+from ...configs.errors import SandboxError
+from ..runtime import scratch
+from .contract import Change, failure
 
 
 def stamps(root: Path) -> dict[str, int]:

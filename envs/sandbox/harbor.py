@@ -10,23 +10,12 @@ from contextlib import AsyncExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from ...configs.errors import UserError
+from ...configs.errors import SandboxError, UserError
 from ...configs.sandbox import Sandbox as SandboxConfig
-from ..images.source import ImageSettings
+from ..runtime import scratch
+from ..runtime.images.source import ImageSettings
 from ..tasks.task import Artifact, Copy, Step, Task
-from . import scratch
-from .contract import (
-    READ_BYTES,
-    REPORTS,
-    TEST_OUTPUT_BYTES,
-    Change,
-    CommandResult,
-    Exposure,
-    SandboxError,
-    Snapshot,
-    TestRun,
-    View,
-)
+from .contract import READ_BYTES, REPORTS, TEST_OUTPUT_BYTES, Change, CommandResult, Exposure, Snapshot, TestRun, View
 from .copies import entries, pack
 from .harbor_setup import create_environment, network_by_compose, network_policy
 from .output import with_gap

@@ -10,12 +10,12 @@ from typing import Any
 import yaml
 
 from ...configs.sandbox import Sandbox as SandboxConfig
-from ..images.source import ImageError, Source, agent_source, is_archive, local_name
+from ..runtime.images.source import ImageError, Source, agent_source, is_archive, local_name
+from ..runtime.variables import expand
 from ..tasks.compose import read_compose
 from ..tasks.dockerfile import with_bases
 from ..tasks.task import Dockerfile, Environment, Phase, Task
 from .setting import network_of
-from .variables import expand
 
 
 def create_environment(task: Task, config: SandboxConfig, folder: Path) -> Any:

@@ -8,8 +8,9 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from .contract import PROGRAM_FOLDERS, SandboxError
-from .scratch import new_folder, sandbox_uid
+from ...configs.errors import SandboxError
+from ..runtime.scratch import new_folder, sandbox_uid
+from .contract import PROGRAM_FOLDERS
 
 SYSTEM_FOLDERS = (*PROGRAM_FOLDERS, "etc", "proc", "dev")
 # What a container's root may do to files and low ports. They reach nothing outside the sandbox's own namespaces.

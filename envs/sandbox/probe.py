@@ -7,8 +7,8 @@ from pathlib import Path
 
 from ...configs.errors import MachineError
 from ...configs.sandbox import Sandbox as SandboxConfig
+from ..runtime.engines import docker_problem
 from .choice import bubblewrap_problem, harbor_problem
-from .engines import docker_problem
 from .harbor import MISSING_PROTECTIONS
 
 _log = logging.getLogger(__name__)

@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ...configs.sandbox import Sandbox as SandboxConfig
-from ..images.installs import cache_variables, find_installs
-from ..images.source import ImageSettings, Source, agent_source, packages_source
-from ..images.store import Store
+from ..paths import absolute
+from ..runtime import variables
+from ..runtime.images.installs import cache_variables, find_installs
+from ..runtime.images.source import ImageSettings, Source, agent_source, packages_source
+from ..runtime.images.store import Store
 from ..tasks.dockerfile import DEFAULT_PATH
 from ..tasks.task import Artifact, Copy, Phase, Step, Task
-from . import variables
 from .contract import View
-from .paths import absolute
 
 _IDLE = ("sh", "-c", "sleep infinity")
 # An entry point ends by running the idle command, so that is when its services are up.

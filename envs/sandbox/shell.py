@@ -7,7 +7,8 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
 
-from .contract import CommandResult, SandboxError
+from ...configs.errors import SandboxError
+from .contract import CommandResult
 from .output import Output
 
 SUPERVISOR = (Path(__file__).parent / "supervisor.sh").read_text()

@@ -7,9 +7,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ...configs.errors import UserError
-from ..sandbox.contract import SandboxError
-from ..sandbox.paths import absolute, follow
+from ...configs.errors import SandboxError, UserError
+from ..paths import absolute, follow
 from .dockerfile import DEFAULT_PATH, Instruction, assignments, global_arguments, usual_workdir
 from .expansion import NeedsBuilder, expand_word
 from .plan import WITHOUT_EFFECT, Plan, file_commands, is_simple, read_plan
@@ -125,7 +124,7 @@ class _Build:
         return self._made[path] if path in self._made else self._ground.look(path)
 
     def _real(self, path: str) -> str:
-        return follow(lambda place: None if (kind := self._look(place)) == FOLDER else kind, path, ())
+        return follow(lambda place: None if (kind := self._look(place)) == FOLDER else kind, path)
 
     def _make(self, path: str, kind: str) -> None:
         """Builders differ, or fail, where one kind of thing lands on another."""

@@ -124,3 +124,8 @@ def _check_files(task: Path) -> None:
                     ahead.append((entry.path, depth + 1))
                 elif not entry.is_file():
                     raise UserError(f"{entry.path}: is a pipe, socket or device; remove it")
+
+
+def refuse_inside(out: Path, tasks: Iterable[Task]) -> None:
+    if holder := next((task for task in tasks if out.is_relative_to(task.path)), None):
+        raise UserError(f"--out: {out} is inside the task {holder.name}; choose a folder beside it")

@@ -10,6 +10,7 @@ from ...configs.text import read_text
 from ..digests import digest, digest_tree
 
 Network = Literal["public", "no-network", "allowlist"]
+Split = Literal["train", "validation", "test", "unseen_phrasing", "unseen_family"]
 
 
 @dataclass(frozen=True)

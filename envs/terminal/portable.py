@@ -8,8 +8,8 @@ import sys
 import tarfile
 from pathlib import Path
 
-from ..sandbox import scratch
-from ..sandbox.contract import SandboxError
+from ...configs.errors import SandboxError
+from ..runtime import scratch
 
 _FOLDER = "/tmp/.terminal"
 _LOCALE = Path("/usr/lib/locale/C.utf8/LC_CTYPE")  # tmux refuses to start without a UTF-8 one

@@ -4,7 +4,8 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from ..sandbox.contract import CommandResult, Sandbox, SandboxError
+from ...configs.errors import SandboxError
+from ..sandbox.contract import CommandResult, Sandbox
 from ..trajectory import Keys
 from . import portable
 

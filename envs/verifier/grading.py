@@ -7,7 +7,7 @@ from dataclasses import replace
 from ...configs.sandbox import Sandbox as SandboxConfig
 from ..sandbox.contract import Sandbox
 from ..tasks.task import Step, Task
-from .guide import DENIED, Guide, guides_of, inventories_of, may_be_denied
+from .allowlist import DENIED, Guide, guides_of, inventories_of, may_be_denied
 from .hooks import Hook, find_foreign_link
 from .known import Known, is_plain
 from .report import Grade, Reading, conclude, tampered

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from enum import IntEnum
 from pathlib import Path
 
-from ..images.installs import find_installs
+from ..runtime.images.installs import find_installs
 from ..sandbox.contract import Change
 from ..sandbox.copies import Entry, entries
 from ..tasks.task import Copy, Script

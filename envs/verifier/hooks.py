@@ -12,9 +12,10 @@ import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from ..images.installs import CACHE
-from ..sandbox.contract import FOREIGN_FOLDERS, PROGRAM_FOLDERS, Change, SandboxError, Snapshot
-from ..sandbox.paths import absolute, follow, within
+from ...configs.errors import SandboxError
+from ..paths import absolute, follow, within
+from ..runtime.images.installs import CACHE
+from ..sandbox.contract import FOREIGN_FOLDERS, PROGRAM_FOLDERS, Change, Snapshot
 from ..tasks.task import Step
 from .guarding import GUARD
 from .inventory import Inventory, module_name
@@ -123,7 +124,7 @@ def find_foreign_link(changes: Iterable[Change], shipped: Mapping[str, str]) -> 
     links = {change.path: change.link for change in changes if change.link}
     for path in links:
         try:
-            target = follow(lambda place: links.get(place) or shipped.get(place), path)
+            target = follow(lambda place: links.get(place) or shipped.get(place), path, FOREIGN_FOLDERS)
         except SandboxError:  # a loop, which shows nothing
             continue
         if target.split("/")[1] in FOREIGN_FOLDERS and not _HARMLESS_TARGET.fullmatch(target):

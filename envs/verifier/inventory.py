@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
 
-from ..sandbox.contract import SandboxError
+from ...configs.errors import SandboxError
 
 SCRIPT = (Path(__file__).parent / "inventory.sh").read_text()
 

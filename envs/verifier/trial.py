@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from ...configs.sandbox import Sandbox as SandboxConfig
-from ..images.installs import find_installs
+from ..runtime.images.installs import find_installs
 from ..sandbox.contract import Exposure, Sandbox, Snapshot, View
 from ..tasks.task import Step
 from .guarding import Confinement, guarded, may_run_code

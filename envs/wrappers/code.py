@@ -11,7 +11,7 @@ from typing import Any
 from ...configs.errors import UserError
 from ...configs.sandbox import Network
 from ...configs.sandbox import Sandbox as SandboxConfig
-from ..attempt import open_attempt
+from ..attempts.attempt import open_attempt
 from ..env import Env
 from ..sandbox.choice import bubblewrap_problem
 from ..sandbox.contract import Sandbox

@@ -7,8 +7,8 @@ from collections.abc import Coroutine
 from concurrent.futures import Future
 from typing import Any, Protocol, TypeVar
 
+from ...configs.errors import SandboxError
 from ..env import Env, Observation
-from ..sandbox.contract import SandboxError
 from ..tasks.task import Script
 from .kinds import Blocked, Wrapper, WrapperError
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
+from ...configs.errors import SandboxError
 from ..env import Observation
-from ..sandbox.contract import SandboxError
 from ..seeds import derive_seed
 from ..tasks.task import Script, Task
 

@@ -1,6 +1,7 @@
 """Builds the Env of a task, inside its stack of wrappers."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any, get_type_hints
 
@@ -131,3 +132,10 @@ def options_of(kind: type[Wrapper]) -> type[BaseModel]:
     fields: dict[str, Any] = {name: (hints[name], getattr(kind, name, ...)) for name in names}
     config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
     return _options.setdefault(kind, create_model(kind.__name__, __config__=config, **fields))
+
+
+def with_chained(task: Task) -> list[Task]:
+    """Every task that its episodes hold."""
+    with suppress(WrapperError):  # the gate names it
+        return [task, *chained(task)]
+    return [task]

@@ -10,8 +10,8 @@ import typer
 from ...configs.errors import MachineError, UserError
 from ...configs.sandbox import Sandbox
 from ...envs.sandbox.probe import require_sandbox
+from ..console import say, show_log
 from . import doctor, evaluation, evolve, export, grading, importing, reconstruct, report, rig, tasks, training
-from .console import say, show_log
 
 app = typer.Typer(
     help="Turn an open model and a folder of terminal tasks into a better terminal agent.",

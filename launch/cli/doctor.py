@@ -13,14 +13,14 @@ from ...configs.errors import MachineError, UserError
 from ...configs.loader import load_recipe
 from ...configs.schema import Recipe
 from ...envs.pool.sources import Sources
+from ..console import emit, progress, say, show, table
 from ..doctor.findings import Finding, exit_status, failure
-from .console import emit, progress, say, show, table
 from .options import Json
 from .ranks import start_ranks
 from .training import Overrides
 
 if TYPE_CHECKING:
-    from ...training.sizing.projection import Pilot
+    from ..sizing.projection import Pilot
 
 
 def doctor(
@@ -32,7 +32,7 @@ def doctor(
     as_json: Json = False,
 ) -> None:
     """Check this machine, and a recipe's model and tasks, before a run. Each fault comes with its fix."""
-    from ...training.plan import check_recipe
+    from ...training.runner.checks import check_recipe
     from ..doctor.examination import Examination
 
     keys = list(overrides or ())
@@ -73,7 +73,7 @@ def _pilot(recipe: Recipe, sources: Sources, count: int, as_json: bool) -> None:
     # Beside the run, where every rank and server can see it, and where saving takes as long as it will.
     beside = nearest_existing(Path(recipe.run.dir).expanduser().resolve().parent)
     with start_ranks(recipe) as hardware, ExitStack() as stack:
-        from ...training.pilot import run_pilot
+        from ..sizing.pilot import run_pilot
 
         parent = beside if os.access(beside, os.W_OK) else None
         scratch = hardware.ranks.on_lead(
@@ -86,8 +86,8 @@ def _pilot(recipe: Recipe, sources: Sources, count: int, as_json: bool) -> None:
 
 
 def _show_projection(recipe: Recipe, sources: Sources, pilot: "Pilot", as_json: bool) -> None:
-    from ...training.sizing.projection import assumptions, peak_bytes, project
     from ..doctor.machine import amount, room_for
+    from ..sizing.projection import assumptions, peak_bytes, project
 
     rows, assumed = project(recipe, sources, pilot), list(assumptions(recipe, pilot))
     hours, peak = sum(row.hours or 0 for row in rows), peak_bytes(rows)

@@ -8,12 +8,12 @@ import typer
 
 from ...configs.errors import MachineError
 from ...configs.loader import load_recipe
-from ...envs.pool.fingerprints import FILE as FINGERPRINTS
-from ...envs.pool.fingerprints import read_fingerprints
+from ...envs.dedup.fingerprints import FILE as FINGERPRINTS
+from ...envs.dedup.fingerprints import read_fingerprints
 from ...training.models.revision import model_folder
-from ...training.store.run_dir import stamp_of
+from ...training.run.run_dir import stamp_of
+from ..console import emit, progress, say
 from . import tables
-from .console import emit, progress, say
 from .options import SOURCE, Exclude, Include, Json, Keys, find_tasks
 from .player import player_recipe
 from .ranks import start_ranks

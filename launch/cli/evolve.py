@@ -8,7 +8,7 @@ import typer
 
 from ...configs.errors import MachineError, UserError
 from ...envs.sandbox.probe import require_sandbox
-from .console import emit, progress, say, show, table
+from ..console import emit, progress, say, show, table
 from .options import (
     AuthorUrl,
     Exclude,
@@ -25,7 +25,7 @@ from .options import (
 )
 
 if TYPE_CHECKING:
-    from ...envs.evolve.folder import Line
+    from ...envs.synthesis.evolve.folder import Line
 
 
 def evolve(
@@ -44,7 +44,7 @@ def evolve(
     as_json: Json = False,
 ) -> None:
     """Make tasks harder, generation by generation. Tasks that are not built in need an author."""
-    from ...envs.evolve.folder import Evolution, yields
+    from ...envs.synthesis.evolve.folder import Evolution, yields
 
     given = [*(keys or ()), *([] if seed is None else [f"run.seed={seed}"])]
     config = settings(sandbox, recipe, images, store, given, author)

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from ...configs.schema import TERMINUS
-from .console import say
+from ..console import say
 
 
 def export(
@@ -18,7 +18,7 @@ def export(
     ] = None,
 ) -> None:
     """Write a run's model for vLLM and Harbor, its trajectories as ATIF, or RSR's data as chats."""
-    from ...training.export.export import export as write
+    from ..export.export import export as write
 
     about = write(run, out, what, stage)
     if what == "model":

@@ -8,10 +8,10 @@ import typer
 
 from ...configs.errors import UserError
 from ...configs.text import read_text
+from ...envs.gate.gate import REPEATS, gate_all, play
 from ...envs.sandbox.choice import choose
 from ...envs.sandbox.probe import require_sandbox
-from ...envs.tasks.gate import REPEATS, gate_all, play
-from .console import emit, progress, say, show
+from ..console import emit, progress, say, show
 from .options import (
     SOURCE,
     Exclude,

@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 
 from ...envs.sandbox.probe import require_sandbox
-from ...envs.tables.importer import Importer
-from ...envs.tables.rows import read_rows
-from .console import emit, progress, say, table
+from ...envs.synthesis.tables.importer import Importer
+from ...envs.synthesis.tables.rows import read_rows
+from ..console import emit, progress, say, table
 from .options import FromRecipe, Images, Json, Keys, Kind, StoreFolder, settings
 
 

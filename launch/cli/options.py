@@ -11,8 +11,8 @@ from ...configs.errors import UserError
 from ...configs.loader import load_recipe
 from ...configs.sandbox import Sandbox
 from ...configs.schema import Recipe
-from ...envs.attempt import check_kind
-from ...envs.images.store import store_folder
+from ...envs.attempts.attempt import check_kind
+from ...envs.runtime.images.store import store_folder
 from ...envs.tasks.read import Broken
 from ...envs.tasks.sources.addresses import masked
 from ...envs.tasks.sources.read import read_together, select

@@ -6,8 +6,8 @@ from typing import Any
 
 from ...configs.schema import Recipe
 from ...configs.stages import EvolveStage, RigStage, RsrStage, SftStage, StageConfig
-from ...training.preview import Preview
-from ...training.store.branch import earlier_names
+from ...training.data.preview import Preview
+from ...training.run.branch import earlier_names
 
 
 def describe_plan(recipe: Recipe, tasks: Preview, memory: Sequence[str]) -> str:

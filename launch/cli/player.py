@@ -8,11 +8,11 @@ from pathlib import Path
 
 from ...configs.loader import load_recipe
 from ...configs.schema import Recipe
-from ...envs.author.client import Client
+from ...envs.llm.openai_api import Client
 from ...envs.sandbox.probe import require_sandbox
 from ...training.models.revision import pin_model
-from ...training.plan import check_model, check_names
-from ...training.store.run_dir import stamp_of
+from ...training.run.run_dir import stamp_of
+from ...training.runner.checks import check_model, check_names
 
 
 def player_recipe(

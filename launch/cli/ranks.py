@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NoReturn
 from ...configs.errors import MachineError, UserError
 from ...configs.schema import Recipe
 from ...envs.sandbox.probe import require_sandbox
-from ...training.plan import check_installed, check_sync, ranks_per_node
+from ...training.samplers.requirements import check_installed, check_sync, ranks_per_node
 
 if TYPE_CHECKING:
     from ...training.models.hardware import Hardware
@@ -50,7 +50,7 @@ def start_ranks(recipe: Recipe, nodes: int = 1, meet_at: str | None = None) -> I
         except (RuntimeError, MemoryError, UserError) as error:
             cause = error.__cause__ if isinstance(error, UserError) else error  # as when a user's reward runs out
             if isinstance(cause, MemoryError) or any(words in str(cause) for words in _NO_MEMORY):
-                from ...training.sizing.report import remedies
+                from ..sizing.report import remedies
 
                 raise MachineError(f"out of memory; {'; or '.join(remedies(recipe))}. Then run it again") from error
             raise

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ...configs.errors import MachineError, UserError, suggest
-from ...envs.reconstruct.dropped import NO_ANSWER
-from ...envs.reconstruct.options import MODES, Options
 from ...envs.sandbox.probe import require_sandbox
-from .console import emit, progress, say, show
+from ...envs.synthesis.reconstruct.dropped import NO_ANSWER
+from ...envs.synthesis.reconstruct.options import MODES, Options
+from ..console import emit, progress, say, show
 from .options import AuthorUrl, FromRecipe, Images, Json, Keys, Kind, StoreFolder, find_tasks, settings
 
 if TYPE_CHECKING:
-    from ...envs.reconstruct.funnel import Funnel
+    from ...envs.synthesis.reconstruct.funnel import Funnel
 
 
 def reconstruct(
@@ -43,9 +43,9 @@ def reconstruct(
     as_json: Json = False,
 ) -> None:
     """Rebuild the workspaces that agents' logs show, and make tasks of them that pass the gate."""
-    from ...envs.author.author import open_author
-    from ...envs.reconstruct import reconstruct as reconstruction
-    from ...envs.reconstruct.funnel import OUTCOMES
+    from ...envs.llm.client import open_author
+    from ...envs.synthesis.reconstruct import reconstruct as reconstruction
+    from ...envs.synthesis.reconstruct.funnel import OUTCOMES
 
     config = settings(sandbox, recipe, images, store, keys, author)
     writer = None if replay_only else open_author(config)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from .console import show
+from ..console import show
 
 
 def report(

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 import typer
 
 from ...configs.errors import MachineError, UserError
-from ...envs.folders import refuse_inside
-from .console import emit, progress, say, table
+from ...envs.tasks.read import refuse_inside
+from ..console import emit, progress, say, table
 from .options import (
     AuthorUrl,
     Exclude,
@@ -57,7 +57,7 @@ def rig(
         raise UserError(f"--out: {out} holds the tasks themselves; choose a new folder")
     refuse_inside(place, tasks)
     with nullcontext() if served else start_ranks(config) as hardware:
-        from ...training.growth.rig import rig_folder
+        from ...training.evaluation.rigging import rig_folder
 
         records = rig_folder(config, tasks, broken, out, hardware, progress)
     if hardware and not hardware.ranks.lead:

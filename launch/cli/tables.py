@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
-from ...envs.author.client import describe_counts
+from ...envs.llm.openai_api import describe_counts
 from ...training.evaluation.limits import limits_met
-from .console import show, table
+from ..console import show, table
 
 _LISTED = 20
 

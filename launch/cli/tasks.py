@@ -7,19 +7,17 @@ from typing import Annotated
 
 import typer
 
-from ...configs.errors import UserError
+from ...configs.errors import SandboxError, UserError
 from ...configs.sandbox import Sandbox
-from ...envs.families.generate import Split
-from ...envs.families.generate import generate as generate_drafts
-from ...envs.images.prepare import Preparer, last_failure
-from ...envs.images.store import store_folder
+from ...envs.gate.gate import Admission
+from ...envs.runtime.images.prepare import Preparer, last_failure
+from ...envs.runtime.images.store import store_folder
 from ...envs.sandbox.choice import choose
-from ...envs.sandbox.contract import SandboxError
-from ...envs.tasks.gate import Admission
+from ...envs.synthesis.families.generate import generate as generate_drafts
 from ...envs.tasks.read import Broken
-from ...envs.tasks.task import Task
+from ...envs.tasks.task import Split, Task
 from ...envs.tasks.write import write_task
-from .console import emit, progress, say, show, table
+from ..console import emit, progress, say, show, table
 from .options import Exclude, FromRecipe, Images, Include, Json, Keys, Kind, Paths, StoreFolder, find_tasks, settings
 
 app = typer.Typer(help="List, prepare, run and check tasks, and make new ones.", no_args_is_help=True)

@@ -10,8 +10,8 @@ import typer
 from ...configs.errors import UserError
 from ...configs.loader import dump_recipe, load_recipe
 from ...configs.redaction import redact
+from ..console import progress, say
 from . import tables
-from .console import progress, say
 from .plan import describe_plan
 from .ranks import start_ranks
 
@@ -26,9 +26,9 @@ def train(
     meet_at: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="The first of those nodes.")] = None,
 ) -> None:
     """Train a model through a recipe's stages. The same command resumes."""
-    from ...training.plan import check_recipe, require_stages
-    from ...training.preview import preview
-    from ...training.sizing.report import describe_memory
+    from ...training.data.preview import preview
+    from ...training.runner.checks import check_recipe, require_stages
+    from ..sizing.report import describe_memory
 
     recipe = load_recipe(source, overrides or ())
     try:
@@ -43,7 +43,7 @@ def train(
         print(dump_recipe(recipe) + redact(describe_plan(recipe, tasks, describe_memory(recipe))))
         return
     with start_ranks(recipe, nodes, meet_at) as hardware:
-        from ...training import runner
+        from ...training.runner import runner
         from ...training.stopping import Stopped
 
         opened: list[Path] = []

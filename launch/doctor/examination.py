@@ -9,11 +9,11 @@ from ...configs.loader import load_recipe
 from ...configs.model import Model
 from ...configs.schema import Recipe
 from ...configs.stages import RsrStage
-from ...envs.images.store import store_folder
 from ...envs.pool.sources import Sources, read_sources
-from ...training.plan import check_model, check_names, check_recipe, require_stages
-from ...training.preview import preview
-from ...training.sizing.shape import Shape, read_shape
+from ...envs.runtime.images.store import store_folder
+from ...training.data.preview import preview
+from ...training.runner.checks import check_model, check_names, check_recipe, require_stages
+from ..sizing.shape import Shape, read_shape
 from . import machine, services, tasks
 from .findings import BAD_INPUT, Finding, attempt, within, without_secrets
 
@@ -100,7 +100,7 @@ class Examination:
         if name == _NO_MODEL and not self._has_recipe:
             return self._absent()
         check_model(recipe)
-        from ...training.engines import load_template  # slow to import
+        from ...training.samplers.local import load_template  # slow to import
 
         late = f"model.name: the Hub did not give {name} in time; check the network, or download it and give its folder"
         self._tokenizer = within(_MODEL_TIMEOUT_S, lambda: load_template(recipe), late).tokenizer

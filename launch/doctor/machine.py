@@ -13,15 +13,15 @@ from ...configs.errors import UserError
 from ...configs.sandbox import Sandbox
 from ...configs.scale import Cluster
 from ...configs.schema import Recipe
-from ...envs.attempt import check_kind
+from ...envs.attempts.attempt import check_kind
+from ...envs.runtime.engines import docker_problem
 from ...envs.sandbox.choice import bubblewrap_problem
-from ...envs.sandbox.engines import docker_problem
 from ...envs.sandbox.probe import require_sandbox
-from ...training.plan import check_installed, ranks_per_node
-from ...training.sizing.disk import estimate_sizes, weight_bytes
-from ...training.sizing.memory import GIB
-from ...training.sizing.report import describe_memory
-from ...training.sizing.shape import Shape
+from ...training.samplers.requirements import check_installed, ranks_per_node
+from ..sizing.disk import estimate_sizes, weight_bytes
+from ..sizing.memory import GIB
+from ..sizing.report import describe_memory
+from ..sizing.shape import Shape
 from .findings import BAD_INPUT, Finding
 
 _IMPORT_TIMEOUT_S = 120

@@ -11,8 +11,8 @@ from ...configs.endpoints import Endpoint
 from ...configs.errors import MachineError, suggest
 from ...configs.scale import Parallel
 from ...configs.schema import Recipe, Wandb
-from ...training.mirror import choose_mode, login_key, user_settings
-from ...training.plan import check_installed, check_sync, vllm_python
+from ...training.run.wandb_logger import choose_mode, login_key, user_settings
+from ...training.samplers.requirements import check_installed, check_sync, vllm_python
 from .findings import BAD_INPUT, TIMEOUT_S, Finding, within
 from .machine import imports
 
@@ -38,8 +38,8 @@ def _vet(recipe: Recipe, tokenizer: Any) -> None:
     """What a run refuses when it starts."""
     from ...training.models.actor import usable_context
     from ...training.models.hardware import count_gpus
-    from ...training.rollout.vllm.replica import Replica
-    from ...training.rollout.vllm.vetting import refuse_what_a_cpu_cannot_reload, vet
+    from ...training.samplers.vllm.replica import Replica
+    from ...training.samplers.vllm.vetting import refuse_what_a_cpu_cannot_reload, vet
 
     config, model, cuda = recipe.vllm, recipe.model, bool(count_gpus(recipe.model))
     sync = recipe.weight_sync

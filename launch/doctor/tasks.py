@@ -8,14 +8,14 @@ from pathlib import Path
 
 from ...configs.errors import UserError
 from ...configs.schema import Recipe
+from ...envs.gate.gate import gate_all
 from ...envs.pool.sample import sample_tasks
 from ...envs.pool.sources import Sources
+from ...envs.runtime.engines import docker_problem
 from ...envs.sandbox.choice import choose
-from ...envs.sandbox.engines import docker_problem
-from ...envs.tasks.gate import gate_all
 from ...envs.tasks.read import read_task
 from ...envs.tasks.write import write_task
-from ...training.preview import Preview, needs_preparing
+from ...training.data.preview import Preview, needs_preparing
 from .findings import MACHINE, REJECTED, Finding
 
 _GATED, _NAMED = 4, 5

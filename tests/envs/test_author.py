@@ -8,8 +8,8 @@ from scripted import chat_server
 from termrise.configs.endpoints import Author as AuthorConfig
 from termrise.configs.errors import MachineError, UserError
 from termrise.configs.loader import load_recipe
-from termrise.envs.author.author import Author, BadReply
-from termrise.envs.author.edits import Edit, apply_edits
+from termrise.envs.llm.client import Author, BadReply
+from termrise.envs.llm.edits import Edit, apply_edits
 
 
 class Answer(BaseModel):

@@ -3,9 +3,9 @@
 import pytest
 
 from termrise.configs.errors import UserError
-from termrise.envs.families.generate import generate
-from termrise.envs.pool.fingerprints import FILE, Fingerprints, chat_fingerprint, read_fingerprints, task_fingerprint
-from termrise.envs.pool.overlap import Overlap
+from termrise.envs.dedup.fingerprints import FILE, Fingerprints, chat_fingerprint, read_fingerprints, task_fingerprint
+from termrise.envs.dedup.overlap import Overlap
+from termrise.envs.synthesis.families.generate import generate
 from termrise.envs.tasks.read import read_task
 from termrise.envs.tasks.write import write_task
 

@@ -14,14 +14,14 @@ from termrise.configs.errors import MachineError, UserError
 from termrise.configs.growth import DIRECTIONS
 from termrise.configs.sandbox import Sandbox
 from termrise.configs.schema import Recipe
-from termrise.envs.evolve.folder import Evolution, yields
-from termrise.envs.families.catalogue import FAMILIES, HELD_OUT
-from termrise.envs.families.compose import compose
-from termrise.envs.families.generate import generate
-from termrise.envs.families.growth import grown
+from termrise.envs.gate.gate import gate
 from termrise.envs.logs.write_atif import to_atif
 from termrise.envs.progress import no_progress
-from termrise.envs.tasks.gate import gate
+from termrise.envs.synthesis.evolve.folder import Evolution, yields
+from termrise.envs.synthesis.families.catalogue import FAMILIES, HELD_OUT
+from termrise.envs.synthesis.families.compose import compose
+from termrise.envs.synthesis.families.generate import generate
+from termrise.envs.synthesis.families.growth import grown
 from termrise.envs.tasks.read import read_task, read_tasks
 from termrise.envs.tasks.task import Wrapping
 from termrise.envs.tasks.write import write_task

@@ -5,13 +5,13 @@ import re
 import pytest
 
 from termrise.configs.sandbox import Sandbox
-from termrise.envs.families.catalogue import FAMILIES, HELD_OUT, TRAINED, Step
-from termrise.envs.families.compose import compose
-from termrise.envs.families.generate import generate
-from termrise.envs.families.world import WORDS
-from termrise.envs.tasks.gate import gate_all, play
+from termrise.envs.gate.gate import gate_all, play
+from termrise.envs.synthesis.families.catalogue import FAMILIES, HELD_OUT, TRAINED, Step
+from termrise.envs.synthesis.families.compose import compose
+from termrise.envs.synthesis.families.generate import generate
 from termrise.envs.tasks.read import read_task
 from termrise.envs.tasks.write import write_task
+from termrise.envs.words import WORDS
 
 
 def written(drafts, folder):

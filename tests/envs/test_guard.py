@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from termrise.envs.tasks.gate import play
+from termrise.envs.gate.gate import play
 
 pytestmark = pytest.mark.usefixtures("has_pytest")
 

@@ -7,9 +7,9 @@ import subprocess
 
 import pytest
 
+from termrise.configs.errors import Outage
 from termrise.envs.env import TaskEnv
-from termrise.envs.sandbox.contract import Outage
-from termrise.envs.tasks.gate import gate
+from termrise.envs.gate.gate import gate
 
 
 def test_a_full_disk_is_an_error(cli, make_task, tmp_path_factory):

@@ -17,10 +17,10 @@ import pytest
 from engine import ARCHIVE, BASE, docker_engine
 from termrise.configs.sandbox import Sandbox
 from termrise.envs.env import TaskEnv
-from termrise.envs.images.installs import find_installs
-from termrise.envs.images.source import ImageError
-from termrise.envs.images.store import Store
-from termrise.envs.images.unpack import unpacked
+from termrise.envs.runtime.images.installs import find_installs
+from termrise.envs.runtime.images.source import ImageError
+from termrise.envs.runtime.images.store import Store
+from termrise.envs.runtime.images.unpack import unpacked
 from termrise.envs.sandbox.carried import Carried
 from termrise.envs.tasks.dockerfile import with_bases
 

@@ -13,7 +13,7 @@ from termrise.envs.logs import sessions
 from termrise.envs.logs.content import Unusable
 from termrise.envs.logs.detect import read_log
 from termrise.envs.logs.sessions import read_sessions
-from termrise.envs.reconstruct.replay.replay import replay
+from termrise.envs.synthesis.reconstruct.replay.replay import replay
 
 ASK, TEXT, SED = "Set the port to 81.", "host = a\nport = 80\n", "sed -i s/80/81/ app.ini"
 OLD, NEW, PATH = "port = 80", "port = 81", "/srv/site/app.ini"

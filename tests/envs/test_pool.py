@@ -6,9 +6,9 @@ import pytest
 
 from termrise.configs.errors import UserError
 from termrise.configs.tasks import Tasks
-from termrise.envs.families.generate import generate
 from termrise.envs.pool.pool import Pool
 from termrise.envs.pool.sources import read_sources
+from termrise.envs.synthesis.families.generate import generate
 from termrise.envs.tasks.write import write_task
 
 

@@ -15,16 +15,16 @@ import pytest
 
 from engine import ARCHIVE, BASE
 from termrise.configs.sandbox import Sandbox
-from termrise.envs.images.failures import Failures, kept_s
-from termrise.envs.images.installs import find_installs
-from termrise.envs.images.packages import find_packages
-from termrise.envs.images.prepare import Preparer
-from termrise.envs.images.source import ImageError, agent_source, verifier_source
-from termrise.envs.images.store import Store
-from termrise.envs.images.unpack import unpacked
-from termrise.envs.sandbox import scratch
+from termrise.envs.gate.gate import play
+from termrise.envs.runtime import scratch
+from termrise.envs.runtime.images.failures import Failures, kept_s
+from termrise.envs.runtime.images.installs import find_installs
+from termrise.envs.runtime.images.packages import find_packages
+from termrise.envs.runtime.images.prepare import Preparer
+from termrise.envs.runtime.images.source import ImageError, agent_source, verifier_source
+from termrise.envs.runtime.images.store import Store
+from termrise.envs.runtime.images.unpack import unpacked
 from termrise.envs.sandbox.choice import needs_preparing, prepared
-from termrise.envs.tasks.gate import play
 from termrise.envs.tasks.plan import read_plan
 
 TERMINAL_BENCH = "ghcr.io/laude-institute/t-bench/ubuntu-24-04:20250624"

@@ -3,8 +3,8 @@ import asyncio
 import pytest
 
 from benchmarks.round_trip import compare, scripted
-from termrise.envs.reconstruct.replay.replay import replay
-from termrise.envs.reconstruct.scrub import scrub
+from termrise.envs.synthesis.reconstruct.replay.replay import replay
+from termrise.envs.synthesis.reconstruct.scrub import scrub
 from termrise.envs.trajectory import Call, Trajectory, Turn, Verdict
 
 ABC = "a\nb\nc\n"

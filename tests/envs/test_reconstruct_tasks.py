@@ -10,11 +10,11 @@ import pytest
 
 from scripted import chat_server, read_lines
 from termrise.configs.loader import load_recipe
-from termrise.envs.author.author import open_author
-from termrise.envs.reconstruct.options import Options
-from termrise.envs.reconstruct.pairing import nearest
-from termrise.envs.reconstruct.reconstruct import reconstruct
-from termrise.envs.tasks.gate import play
+from termrise.envs.gate.gate import play
+from termrise.envs.llm.client import open_author
+from termrise.envs.synthesis.reconstruct.options import Options
+from termrise.envs.synthesis.reconstruct.pairing import nearest
+from termrise.envs.synthesis.reconstruct.reconstruct import reconstruct
 from termrise.envs.tasks.read import read_tasks
 
 SHOP = 'rate=2\nprice() { echo $(($1 * rate)); }\nprice "$1"\n'

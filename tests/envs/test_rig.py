@@ -9,9 +9,9 @@ import pytest
 from scripted import chat_server, trajectory
 from termrise.configs.growth import Rig
 from termrise.configs.schema import Recipe
-from termrise.envs.rig.diagnosis import diagnose
-from termrise.envs.rig.from_library import allowed_wrappers
-from termrise.envs.rig.rigger import Rigger
+from termrise.envs.synthesis.rig.diagnosis import diagnose
+from termrise.envs.synthesis.rig.from_library import allowed_wrappers
+from termrise.envs.synthesis.rig.rigger import Rigger
 from termrise.envs.tasks.read import read_tasks
 from termrise.envs.trajectory import Turn, Verdict
 

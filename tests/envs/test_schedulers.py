@@ -10,10 +10,10 @@ import pytest
 from termrise.configs.errors import UserError
 from termrise.configs.growth import Pool as PoolConfig
 from termrise.configs.tasks import Tasks
-from termrise.envs.families.generate import generate
-from termrise.envs.pool.overlap import Overlap
+from termrise.envs.dedup.overlap import Overlap
 from termrise.envs.pool.pool import Mix, Pool
 from termrise.envs.pool.sources import read_sources
+from termrise.envs.synthesis.families.generate import generate
 from termrise.envs.tasks.read import read_task
 from termrise.envs.tasks.task import Wrapping
 from termrise.envs.tasks.write import write_task

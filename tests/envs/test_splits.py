@@ -9,11 +9,11 @@ import pytest
 
 from termrise.configs.errors import UserError
 from termrise.configs.tasks import Tasks
-from termrise.envs.pool.fingerprints import Fingerprints, task_fingerprint
-from termrise.envs.pool.overlap import Overlap
-from termrise.envs.pool.siblings import sibling_groups
+from termrise.envs.dedup.fingerprints import Fingerprints, task_fingerprint
+from termrise.envs.dedup.overlap import Overlap
+from termrise.envs.dedup.siblings import sibling_groups
+from termrise.envs.gate.admission import overlaps
 from termrise.envs.pool.sources import read_sources
-from termrise.training.splits import overlaps
 
 FOOTER = "Work in /app, and write nothing else. The output must be a JSON object with this exact structure."
 

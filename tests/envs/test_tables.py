@@ -7,10 +7,10 @@ from engine import BASE, harbor_trials
 from termrise.configs.errors import UserError
 from termrise.configs.sandbox import Sandbox
 from termrise.envs.env import TaskEnv
-from termrise.envs.tables.commands import depends_on
-from termrise.envs.tables.importer import Importer
-from termrise.envs.tables.rows import Row, read_rows
-from termrise.envs.tasks.gate import play
+from termrise.envs.gate.gate import play
+from termrise.envs.synthesis.tables.commands import depends_on
+from termrise.envs.synthesis.tables.importer import Importer
+from termrise.envs.synthesis.tables.rows import Row, read_rows
 from termrise.envs.tasks.read import read_task
 from termrise.envs.trajectory import Keys
 

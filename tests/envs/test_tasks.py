@@ -6,7 +6,7 @@ import pytest
 
 from termrise.configs.errors import UserError
 from termrise.configs.sandbox import Sandbox
-from termrise.envs.tasks.gate import gate, play
+from termrise.envs.gate.gate import gate, play
 from termrise.envs.tasks.read import read_task, read_tasks
 
 BOMB = "a0: &a0 {x: 1}\n" + "".join(f"a{n}: &a{n} {{<<: [*a{n - 1}, *a{n - 1}]}}\n" for n in range(1, 24))

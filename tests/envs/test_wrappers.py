@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from termrise.configs.sandbox import Sandbox
 from termrise.envs.env import TaskEnv
-from termrise.envs.families.generate import generate
-from termrise.envs.tasks.gate import gate, play
+from termrise.envs.gate.gate import gate, play
+from termrise.envs.synthesis.families.generate import generate
 from termrise.envs.tasks.read import read_task
 from termrise.envs.tasks.stack import write_stack
 from termrise.envs.tasks.task import Wrapping

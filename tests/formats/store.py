@@ -19,11 +19,11 @@ from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
 from termrise.configs.loader import load_recipe
 from termrise.envs.storage import FORMAT_VERSION
-from termrise.training import runner
 from termrise.training.models.hardware import Hardware
-from termrise.training.plan import check_recipe
+from termrise.training.run.metrics import Tracker
+from termrise.training.runner import runner
+from termrise.training.runner.checks import check_recipe
 from termrise.training.stopping import Stopped
-from termrise.training.tracking import Tracker
 
 RPR = {"kind": "rpr", "steps": 2, "tasks_per_step": 2, "gamma": 0.9, "reward": "scripted:effort", "actor_lr": 1e-3}
 RECIPE = {

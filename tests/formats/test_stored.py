@@ -8,7 +8,7 @@ import pytest
 
 from scripted import read_lines
 from termrise.configs.growth import Pool as PoolConfig
-from termrise.envs.pool.fingerprints import read_fingerprints
+from termrise.envs.dedup.fingerprints import read_fingerprints
 from termrise.envs.pool.pool import Pool
 from termrise.envs.storage import FORMAT_VERSION
 from termrise.envs.tasks.read import read_tasks

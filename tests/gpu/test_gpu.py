@@ -8,13 +8,13 @@ import torch
 import updates
 from scripted import VLLM_PYTHON, episode, read_lines
 from termrise.configs.scale import Parallel
+from termrise.training.algorithms.batch import Batch
 from termrise.training.models.actor import Actor, load_model
 from termrise.training.models.hardware import Hardware
 from termrise.training.models.learner import Learner
 from termrise.training.models.packing import Packer
 from termrise.training.models.weights import Weights
-from termrise.training.rollout.in_process import InProcessSampler
-from termrise.training.rpr.batch import Batch
+from termrise.training.samplers.in_process import InProcessSampler
 from tiny_models import actor_from, disturb, logprob_gaps, sampled_episodes, save_tiny
 
 GPUS = torch.cuda.device_count()

@@ -14,7 +14,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from engine import HARBOR
 from scripted import VLLM_PYTHON
-from termrise.training.export.export import export
+from termrise.launch.export.export import export
 from termrise.training.ranks import free_port
 
 pytestmark = [pytest.mark.integration, pytest.mark.slow]

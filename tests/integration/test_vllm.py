@@ -22,7 +22,7 @@ from termrise.training.models.actor import load_tokenizer, write_actor
 from termrise.training.models.weights import Weights
 from termrise.training.ranks import free_port
 from termrise.training.rollout.sampler import Request
-from termrise.training.rollout.vllm.sampler import open_vllm
+from termrise.training.samplers.vllm.sampler import open_vllm
 from tiny_models import actor_from, disturb, logprob_gaps, sampled_episodes, save_tiny, with_reply
 
 pytestmark = pytest.mark.integration

@@ -8,8 +8,8 @@ import pytest
 
 from engine import BASE, harbor_trials
 from termrise.configs.sandbox import Sandbox
-from termrise.envs.families.generate import generate
-from termrise.envs.tasks.gate import play
+from termrise.envs.gate.gate import play
+from termrise.envs.synthesis.families.generate import generate
 from termrise.envs.tasks.read import read_task
 from termrise.envs.tasks.write import write_task
 

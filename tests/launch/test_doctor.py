@@ -12,10 +12,10 @@ from scripted import chat_server
 from termrise.configs.loader import load_recipe
 from termrise.launch.cli.doctor import doctor
 from termrise.launch.doctor import machine, services
-from termrise.training.plan import check_recipe
-from termrise.training.sizing.disk import Sizes, estimate_sizes
-from termrise.training.sizing.projection import Pilot, peak_bytes, project
-from termrise.training.sizing.shape import read_shape
+from termrise.launch.sizing.disk import Sizes, estimate_sizes
+from termrise.launch.sizing.projection import Pilot, peak_bytes, project
+from termrise.launch.sizing.shape import read_shape
+from termrise.training.runner.checks import check_recipe
 
 SECRET = "a-secret-0123456789"
 

@@ -14,7 +14,7 @@ from termrise.envs.storage import read_record, write_record
 from termrise.envs.tasks.read import read_task
 from termrise.launch.cli.evaluation import compare, evaluate
 from termrise.training.evaluation.versions import version_of
-from termrise.training.store.run_dir import append_records
+from termrise.training.run.run_dir import append_records
 
 SOLVES = "```bash\necho 42 > /app/out\n```"
 HARBOR_PYTHON = Path(__file__).parents[2] / "build/harbor/bin/python"

@@ -23,7 +23,7 @@ from termrise.envs.logs.rows import read_rows
 from termrise.envs.storage import write_record
 from termrise.envs.wrappers.stack import open_env
 from termrise.launch.cli.player import player_recipe
-from termrise.training.export.export import export
+from termrise.launch.export.export import export
 from termrise.training.ranks import Ranks
 from termrise.training.rollout.loop import Job
 from termrise.training.rollout.messages import Sampling
@@ -31,7 +31,7 @@ from termrise.training.rollout.policy import TokenPolicy
 from termrise.training.rollout.scaffolds import StateMachine
 from termrise.training.rollout.stream import Rollouts
 from termrise.training.rollout.template import ChatTemplate
-from termrise.training.sft.chats import read_chat
+from termrise.training.stages.sft.chats import read_chat
 
 ACTOR = "stages/rpr-1/actor"
 

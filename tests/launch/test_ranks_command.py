@@ -13,8 +13,8 @@ from safetensors.torch import load_file
 from scripted import read_lines
 from termrise.configs.errors import UserError
 from termrise.configs.loader import load_recipe
-from termrise.training.plan import ranks_per_node
 from termrise.training.ranks import free_port
+from termrise.training.samplers.requirements import ranks_per_node
 
 
 def outcome(run):

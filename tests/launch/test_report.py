@@ -13,7 +13,7 @@ from termrise.launch.report.files import RunFiles
 from termrise.launch.report.metrics import MAX_POINTS
 from termrise.launch.report.page import write_report
 from termrise.launch.report.sample import MAX_TURNS, Budget, sample_episodes
-from termrise.training.store.run_dir import append_records
+from termrise.training.run.run_dir import append_records
 
 
 @pytest.fixture

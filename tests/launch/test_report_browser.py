@@ -6,7 +6,7 @@ from reports import MARKUP, episode, write_run
 from benchmarks.report import open_browser
 from termrise.envs.storage import write_record
 from termrise.launch.report.page import write_report
-from termrise.training.store.run_dir import append_records
+from termrise.training.run.run_dir import append_records
 
 pytestmark = pytest.mark.integration
 

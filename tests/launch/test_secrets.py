@@ -17,12 +17,12 @@ from markers import new_marker, placed, secrets_for, text_keys
 from termrise.configs.errors import MachineError, UserError
 from termrise.configs.loader import load_recipe
 from termrise.envs.storage import read_record, write_record
-from termrise.launch.cli.console import show_log
 from termrise.launch.cli.evaluation import evaluate
 from termrise.launch.cli.training import train
+from termrise.launch.console import show_log
+from termrise.launch.export.export import export
 from termrise.launch.report.page import write_report
-from termrise.training.export.export import export
-from termrise.training.plan import check_recipe
+from termrise.training.runner.checks import check_recipe
 
 # A run with a URL in one of these cannot grade its tasks or load its model. Their dumps have a test of their own.
 UNRUNNABLE = ("sandbox.network", "sandbox.reward_key", "sandbox.store", "sandbox.images", "sandbox.docker", "model.")

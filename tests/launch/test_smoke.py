@@ -12,11 +12,11 @@ from scripted import MODEL, episode, read_lines
 from termrise.configs.loader import load_recipe
 from termrise.envs.trajectory import Verdict
 from termrise.rewards.functions import REWARDS, FamilyStatistics
+from termrise.training.algorithms.batch import Batch
+from termrise.training.algorithms.maths import explained_variance
 from termrise.training.models.critic import Critic
 from termrise.training.models.hardware import open_hardware
 from termrise.training.models.packing import Packer
-from termrise.training.rpr.batch import Batch
-from termrise.training.rpr.maths import explained_variance
 
 
 @pytest.fixture(scope="module")

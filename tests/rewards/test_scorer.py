@@ -12,7 +12,8 @@ from termrise.envs.trajectory import Verdict
 from termrise.rewards.divisors import Divisors, fix_counts
 from termrise.rewards.functions import REWARDS, FamilyStatistics
 from termrise.rewards.scorer import Scorer
-from termrise.training.plan import check_names, warn_without_checks
+from termrise.training.data.intake import warn_without_checks
+from termrise.training.runner.checks import check_names
 
 FAMILY = FamilyStatistics(2)
 

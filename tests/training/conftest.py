@@ -10,15 +10,15 @@ from termrise.configs.schema import Recipe, Rollout
 from termrise.envs.pool.pool import Pool
 from termrise.envs.progress import no_progress
 from termrise.envs.wrappers.stack import open_env
-from termrise.training.mirror import Mirror
 from termrise.training.ranks import Ranks
 from termrise.training.rollout.loop import Job
 from termrise.training.rollout.messages import Sampling
 from termrise.training.rollout.policy import TokenPolicy
 from termrise.training.rollout.stream import Rollouts
 from termrise.training.rollout.template import ChatTemplate
+from termrise.training.run.metrics import Tracker
+from termrise.training.run.wandb_logger import Mirror
 from termrise.training.stage import Context
-from termrise.training.tracking import Tracker
 
 
 @pytest.fixture

@@ -10,13 +10,13 @@ from safetensors.torch import load_file
 from scripted import read_lines
 from termrise.configs.model import Model
 from termrise.configs.scale import Lora
+from termrise.training.algorithms.batch import Batch
 from termrise.training.models.actor import Actor, load_model
 from termrise.training.models.architecture import has_plain_attention
 from termrise.training.models.critic import Critic
 from termrise.training.models.packing import Packer
 from termrise.training.models.weights import Weights
-from termrise.training.rollout.in_process import InProcessSampler
-from termrise.training.rpr.batch import Batch
+from termrise.training.samplers.in_process import InProcessSampler
 from tiny_models import FAMILIES, actor_from, disturb, logprob_gaps, sampled_episodes, save_tiny
 
 PROMPTS = [[5, 6, 7, 8, 9, 10], [5, 6, 11]]

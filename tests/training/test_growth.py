@@ -8,14 +8,14 @@ from scripted import read_lines
 from stages import EXIT, SOLVE, run
 from termrise.configs.schema import Recipe
 from termrise.configs.tasks import Eval
-from termrise.envs.families.generate import generate
+from termrise.envs.gate.admission import admit
 from termrise.envs.logs.content import Unusable
 from termrise.envs.logs.rows import Row
 from termrise.envs.progress import no_progress
+from termrise.envs.synthesis.families.generate import generate
 from termrise.envs.tasks.read import read_task
 from termrise.envs.tasks.task import Wrapping
 from termrise.envs.tasks.write import write_task
-from termrise.training.admission import admit
 from termrise.training.evaluation.evaluate import eval_job
 
 RPR = {

@@ -13,16 +13,16 @@ from crashes import EVERY_STEP, after_row, step_of
 from benchmarks.kills import contents
 from engine import ARCHIVE
 from scripted import chat_server, read_lines
-from termrise.configs.errors import MachineError, UserError
+from termrise.configs.errors import MachineError, Outage, UserError
 from termrise.configs.loader import load_recipe
 from termrise.configs.sandbox import Sandbox
-from termrise.envs.images.prepare import Preparer
-from termrise.envs.pool.fingerprints import read_fingerprints
-from termrise.envs.sandbox.contract import Outage
+from termrise.envs.dedup.fingerprints import read_fingerprints
+from termrise.envs.gate import admission
+from termrise.envs.runtime.images.prepare import Preparer
 from termrise.envs.tasks.read import read_task, read_tasks
-from termrise.training import admission, intake
-from termrise.training.plan import check_recipe
-from termrise.training.preview import preview
+from termrise.training.data import intake
+from termrise.training.data.preview import preview
+from termrise.training.runner.checks import check_recipe
 
 RPR = "{kind: rpr, advantage: grpo, steps: 1, tasks_per_step: 2, rollouts_per_task: 2}"
 FAILING = {"solution/solve.sh": "true"}
@@ -194,7 +194,7 @@ def test_the_teachers_are_those_that_played(train, easy_recipe, corpus, tmp_path
 def test_an_outage_rejects_no_task(make_task, monkeypatch):
     def admit(outages):
         failing = [Outage("the Docker engine does not answer")] * outages
-        with patch("termrise.envs.tasks.gate.find_leak", side_effect=[*failing, ""]):
+        with patch("termrise.envs.gate.gate.find_leak", side_effect=[*failing, ""]):
             return asyncio.run(admission.Admitter(Sandbox()).admit(make_task({"task.toml": f"# {outages}"})))
 
     monkeypatch.setattr(admission, "_OUTAGE_WAITS_S", (0, 0))

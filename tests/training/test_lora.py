@@ -5,11 +5,11 @@ from scripted import episode
 from termrise.configs.errors import UserError
 from termrise.configs.model import Model
 from termrise.configs.scale import Lora
+from termrise.training.algorithms.batch import Batch
 from termrise.training.models.actor import load_actor, write_actor
 from termrise.training.models.critic import Critic
 from termrise.training.models.packing import Packer
 from termrise.training.models.weights import Weights
-from termrise.training.rpr.batch import Batch
 from tiny_models import actor_from, disturb, logprob_gaps
 
 EPISODES = [episode([5, 6, 7], [8, 9])]

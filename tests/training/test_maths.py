@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import tensor
 
+from termrise.training.algorithms import maths
 from termrise.training.evaluation.intervals import clustered_wilson, paired_difference, pass_at, wilson
-from termrise.training.rpr import maths
 
 VALUES = tensor([0.2, 0.3, 0.5, 0.4, 0.6, 0.8])
 

@@ -6,9 +6,9 @@ import wandb
 from scripted import read_lines
 from termrise.configs.schema import Wandb
 from termrise.envs.progress import no_progress
-from termrise.training.mirror import Mirror, choose_mode
 from termrise.training.ranks import free_port
-from termrise.training.tracking import Tracker
+from termrise.training.run.metrics import Tracker
+from termrise.training.run.wandb_logger import Mirror, choose_mode
 
 
 def offline_records(path):

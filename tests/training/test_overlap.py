@@ -12,11 +12,11 @@ from termrise.configs.schema import Rollout
 from termrise.training.models.actor import load_model
 from termrise.training.models.weights import Weights
 from termrise.training.ranks import Ranks
-from termrise.training.rollout.in_process import InProcessSampler
 from termrise.training.rollout.policy import TokenPolicy
 from termrise.training.rollout.sampler import Request
 from termrise.training.rollout.stream import Rollouts
-from termrise.training.rpr.stage import Rpr
+from termrise.training.samplers.in_process import InProcessSampler
+from termrise.training.stages.rpr.stage import Rpr
 from tiny_models import disturb, logprob_gaps, with_reply
 
 PPO = ["stages=[{kind: rpr, steps: 5, tasks_per_step: 2, actor_lr: 0.001, reward: 'scripted:effort', gamma: 0.9}]"]

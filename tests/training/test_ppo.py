@@ -11,17 +11,17 @@ from scripted import episode
 from termrise.configs.model import Model
 from termrise.configs.stages import Critic as CriticConfig
 from termrise.configs.stages import RprStage
+from termrise.training.algorithms.batch import Batch
+from termrise.training.algorithms.maths import explained_variance, turn_gae
+from termrise.training.algorithms.update import update_actor, update_critic
 from termrise.training.models.actor import Actor, load_model
 from termrise.training.models.critic import Critic
 from termrise.training.models.hardware import Hardware
 from termrise.training.models.learner import Learner
 from termrise.training.models.packing import Packer
 from termrise.training.rollout.episode import Segment
-from termrise.training.rollout.in_process import InProcessSampler
 from termrise.training.rollout.sampler import Request
-from termrise.training.rpr.batch import Batch
-from termrise.training.rpr.maths import explained_variance, turn_gae
-from termrise.training.rpr.update import update_actor, update_critic
+from termrise.training.samplers.in_process import InProcessSampler
 from tiny_models import actor_from
 
 CONFIG, FULL = RprStage(kind="rpr"), Model(name="tiny")

@@ -13,11 +13,11 @@ from termrise.configs.schema import Rollout
 from termrise.envs.logs.read_atif import read_atif
 from termrise.envs.trajectory import Keys, Turn
 from termrise.training.rollout.calls import CallReader
-from termrise.training.rollout.fitness import check_template
 from termrise.training.rollout.messages import Message, Reply, split_reasoning
 from termrise.training.rollout.protocols.choice import PROTOCOLS, make_protocol
 from termrise.training.rollout.protocols.tools import TOOLS
 from termrise.training.rollout.template import ChatTemplate
+from termrise.training.rollout.template_checks import check_template
 
 END, SOLVE = "<|im_end|>", "echo done > out.txt"
 

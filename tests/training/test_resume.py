@@ -16,11 +16,11 @@ from benchmarks.kills import contents
 from scripted import read_lines
 from termrise.configs.errors import MachineError, UserError
 from termrise.configs.loader import load_recipe
-from termrise.training.mirror import Mirror
 from termrise.training.models import optimiser_state
 from termrise.training.rollout import stream
+from termrise.training.run.run_dir import open_run_dir
+from termrise.training.run.wandb_logger import Mirror
 from termrise.training.stopping import Stopped
-from termrise.training.store.run_dir import open_run_dir
 
 LONGER = ["stages.0.sft={lr: 0.001, batch_size: 2, epochs: 2}", "stages.1.steps=3"]
 

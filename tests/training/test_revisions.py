@@ -9,7 +9,7 @@ import pytest
 from hub import files_of, serve_hub
 from termrise.configs.errors import UserError
 from termrise.configs.loader import load_recipe
-from termrise.training.plan import check_model
+from termrise.training.runner.checks import check_model
 
 
 def test_a_model_may_be_named_from_home_or_with_a_revision(tmp_path, monkeypatch):
@@ -39,19 +39,18 @@ def test_a_resume_and_a_branch_keep_to_the_commit_that_a_run_began_with(easy_rec
 def train_while_the_branch_moves(hub, source):
     import torch
 
-    from termrise.training import runner
+    from termrise.launch.sizing.shape import read_shape
     from termrise.training.models.hardware import Hardware
     from termrise.training.models.revision import pin_model
-    from termrise.training.plan import check_recipe
-    from termrise.training.rollout.vllm.sampler import _reloadable
-    from termrise.training.sizing.shape import read_shape
+    from termrise.training.runner.checks import check_recipe
+    from termrise.training.samplers.vllm.sampler import _reloadable
 
     def recipe(*keys):
         return load_recipe(source, ["model.name=org/tiny", "model.revision=dev", "model.lora.rank=2", *keys])
 
     def train(*stages):
         given = recipe(f"stages={json.dumps(stages)}")
-        runner.train(given, check_recipe(given), Hardware(torch.device("cpu"), torch.float32))
+        stages.train(given, check_recipe(given), Hardware(torch.device("cpu"), torch.float32))
 
     folder = Path(source).parent
     began = hub.push("org/tiny", files := files_of(folder / "llama"), "dev")

@@ -9,8 +9,8 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from termrise.training.models.architecture import has_plain_attention
 from termrise.training.models.weights import Weights
 from termrise.training.ranks import Ranks
-from termrise.training.rollout.in_process import InProcessSampler, choose
 from termrise.training.rollout.sampler import Request
+from termrise.training.samplers.in_process import InProcessSampler, choose
 
 
 def small(kind, **settings):

@@ -4,9 +4,9 @@ import pytest
 
 from scripted import trajectory
 from termrise.envs.trajectory import Turn
-from termrise.training.rsr.audit import audit_by_rule
-from termrise.training.rsr.runbook import extract_runbook, parse_runbook
-from termrise.training.rsr.screen import screen_by_rule
+from termrise.training.stages.rsr.audit import audit_by_rule
+from termrise.training.stages.rsr.runbook import extract_runbook, parse_runbook
+from termrise.training.stages.rsr.screen import screen_by_rule
 
 TASK = "note.txt holds a password and a port. Write both to out.txt."
 LOOK = ("cat note.txt", "The password is walrus, on port 8472")

@@ -1,7 +1,7 @@
 import os
 import time
 
-from termrise.training.rollout.vllm.server import Served, Server
+from termrise.training.samplers.vllm.server import Served, Server
 
 
 def test_a_servers_log_has_its_error_and_no_password(tmp_path):

@@ -17,7 +17,7 @@ from termrise.envs.logs.rows import Row, read_rows
 from termrise.envs.logs.write_atif import to_atif
 from termrise.envs.trajectory import Trajectory, Turn, Verdict
 from termrise.training.rollout.protocols.choice import make_protocol
-from termrise.training.sft.chats import read_chat
+from termrise.training.stages.sft.chats import read_chat
 
 ASK, REPLY = {"role": "user", "content": "hi"}, {"role": "assistant", "content": "ok"}
 SOLVED = Trajectory("task", "f", "Do it.", "plain", (Turn("", ("ls",), "a"),), "claimed", Verdict("pass"))
@@ -112,8 +112,8 @@ def test_a_log_that_tampered_is_no_success_whatever_its_trial_says(tmp_path):
 
 
 def test_a_row_that_holds_a_held_out_instruction_is_skipped(make_context, make_task, tmp_path):
-    from termrise.training.rsr.imported import import_successes
-    from termrise.training.sft.stage import Sft
+    from termrise.training.stages.rsr.imported import import_successes
+    from termrise.training.stages.sft.stage import Sft
 
     texts = {"long": LONG, "zh": ZH, "short": "Write 42 to /app/out."}
     held_out = [make_task({"instruction.md": text}, name=name) for name, text in texts.items()]

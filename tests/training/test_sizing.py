@@ -7,12 +7,12 @@ import torch
 
 from scripted import episode
 from termrise.configs.loader import load_recipe
+from termrise.launch.sizing.memory import layer_activations
+from termrise.launch.sizing.report import describe_memory
+from termrise.launch.sizing.shape import read_shape
 from termrise.training.models.actor import load_model
 from termrise.training.models.architecture import text_backbone
 from termrise.training.models.packing import Packer
-from termrise.training.sizing.memory import layer_activations
-from termrise.training.sizing.report import describe_memory
-from termrise.training.sizing.shape import read_shape
 from tiny_models import actor_from, save_tiny
 
 QWEN3 = {"num_hidden_layers": 36, "num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 128}

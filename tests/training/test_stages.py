@@ -9,7 +9,7 @@ import torch
 from scripted import chat_server, read_lines
 from stages import EXIT, GOOD, LEAKY, RUNBOOK, SOLVE, changed, run
 from termrise.configs.errors import MachineError
-from termrise.training.sft.trainer import fine_tuned
+from termrise.training.stages.sft.trainer import fine_tuned
 
 
 def rsr(**rewrite):

@@ -4,10 +4,10 @@ from pathlib import Path
 import pytest
 
 from scripted import read_lines
-from termrise.configs.care import Steer
 from termrise.configs.errors import UserError
+from termrise.configs.steering import Steer
 from termrise.envs.digests import digest_file
-from termrise.training.rpr.stage import Rpr
+from termrise.training.stages.rpr.stage import Rpr
 from termrise.training.steering.alarms import Alarms
 from termrise.training.steering.decisions import Cost, Evidence, Past, choose, judge
 

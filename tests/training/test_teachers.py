@@ -14,7 +14,7 @@ from termrise.configs.sandbox import Sandbox
 from termrise.envs.logs.rows import read_rows
 from termrise.envs.logs.write_atif import to_atif
 from termrise.envs.trajectory import Handoff, Turn, Verdict
-from termrise.training.sft.trainer import example
+from termrise.training.stages.sft.trainer import example
 
 END = "<|im_end|>"
 CHAT = [{"role": "user", "content": "Say é."}, {"role": "assistant", "content": "é"}]

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from ...configs.errors import UserError
 from ...configs.sandbox import Sandbox
+from ...envs.gate.admission import Admitter
+from ...envs.gate.gate import gate_all
 from ...envs.progress import Progress
 from ...envs.sandbox.choice import choose
-from ...envs.tasks.gate import gate_all
 from ...envs.tasks.read import Broken
 from ...envs.tasks.task import Environment, Task
-from ..admission import Admitter
 
 
 @dataclass(frozen=True)

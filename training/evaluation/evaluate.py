@@ -8,15 +8,13 @@ from typing import Any
 
 from ...configs.schema import Recipe
 from ...configs.tasks import Eval
-from ...envs.families.generate import Split
 from ...envs.progress import Progress
 from ...envs.seeds import derive_seed
-from ...envs.tasks.task import Task
-from ..rollout.episode import Episode
+from ...envs.tasks.task import Split, Task
+from ..rollout.episode import Episode, episode_metrics
 from ..rollout.loop import Job
 from ..rollout.messages import Sampling
 from ..rollout.stream import Rollouts
-from ..tracking import episode_metrics
 from .intervals import clustered_wilson, paired_difference
 
 Suites = Mapping[str, Sequence[str]]

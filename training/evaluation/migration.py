@@ -4,13 +4,13 @@ import asyncio
 import logging
 from collections.abc import Sequence
 
+from ...configs.errors import SandboxError
 from ...configs.sandbox import Sandbox
 from ...envs.concurrency import sandboxes_at_once
-from ...envs.sandbox.contract import SandboxError
 from ...envs.tasks.task import Task
 from ...envs.trajectory import Trajectory
 from ...envs.wrappers.stack import open_env
-from ..store.eval_dir import EvalDir
+from .eval_dir import EvalDir
 
 _log = logging.getLogger(__name__)
 

@@ -13,17 +13,17 @@ from typing import Any
 
 from ...configs.redaction import masked
 from ...configs.schema import Recipe
-from ...envs.folders import claimed, refuse_inside
+from ...envs.folders import claimed
 from ...envs.progress import Progress
-from ...envs.tasks.read import Broken
+from ...envs.tasks.read import Broken, refuse_inside
 from ...envs.tasks.task import Task
 from ...envs.trajectory import Trajectory, Verdict
 from ..models.hardware import Hardware
-from ..players import check_player, start_player
 from ..ranks import Ranks
 from ..rollout.episode import Episode
-from ..store.eval_dir import EvalDir
+from ..samplers.inference import check_player, start_player
 from .benchmark import Benchmark, ready_benchmark
+from .eval_dir import EvalDir
 from .evaluate import Attempt, eval_job, summarise
 from .intervals import pass_at
 from .limits import count_limits

@@ -15,7 +15,7 @@ from ...configs.sandbox import Sandbox
 from ...envs.logs.content import Unusable
 from ...envs.logs.harbor_job import is_job, is_trial, read_trial
 from ...envs.storage import read_record
-from ..store.run_dir import stamp_of
+from ..run.run_dir import stamp_of
 from .intervals import clustered_wilson, paired_difference
 from .versions import Version, instruction_digest, match
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import linear
 from transformers import PreTrainedModel
 
-from ..sizing.memory import GPU_LOGIT_ROWS
+from ...configs.model import GPU_LOGIT_ROWS
 from .architecture import finish_logits
 
 # A GPU needs many rows to hide the pass over the head's gradient that each chunk makes. On a CPU, a larger

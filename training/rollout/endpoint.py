@@ -8,7 +8,7 @@ from typing import Any
 
 from ...configs.endpoints import Endpoint
 from ...configs.schema import Rollout
-from ...envs.author.client import Client, Completion, ContextFull
+from ...envs.llm.openai_api import Client, Completion, ContextFull
 from .episode import Segment
 from .messages import Call, Message, Reply, ReplyShape, Sampling, split_reasoning
 from .policy import Chat

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from ...configs.errors import SandboxError
 from ...configs.schema import Rollout
-from ...envs.author.client import RequestFailed
 from ...envs.env import Env, Observation
-from ...envs.sandbox.contract import SandboxError
+from ...envs.llm.openai_api import RequestFailed
 from ...envs.tasks.task import Task
 from ...envs.trajectory import Handoff, Stop, Trajectory, Turn, Verdict
 from ...envs.wrappers.kinds import WrapperError

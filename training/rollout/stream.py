@@ -16,8 +16,8 @@ from ...envs.tasks.task import Task
 from ..models.hardware import release_threads
 from ..ranks import Ranks
 from ..stopping import Stopped, asked
-from ..store.journal import Journal
 from .episode import Episode
+from .journal import Journal
 from .loop import Job, run_episode
 from .policy import Policy
 from .protocols.choice import make_protocol

@@ -6,7 +6,7 @@ from statistics import fmean
 
 from scipy.stats import binomtest
 
-from ...configs.care import Steer
+from ...configs.steering import Steer
 
 _GROWTH = ("evolve", "rig")
 _HOPELESS = 3  # stages rolled back in a row

@@ -1,0 +1,1 @@
+"""One attempt at a task in a sandbox, before any grading."""

@@ -1,0 +1,1 @@
+"""Finds copies of tasks, so that held-out ones stay out of training."""

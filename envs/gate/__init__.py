@@ -1,0 +1,1 @@
+"""The gate, which checks that a task runs and grades fairly before it is trained on."""

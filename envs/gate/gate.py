@@ -1,0 +1,228 @@
+"""Admission to the pool: the reference solution passes, doing nothing fails, and cheats fail."""
+
+import asyncio
+from collections.abc import Callable, Collection, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import asdict, dataclass, replace
+
+from ...configs.errors import Outage, SandboxError, UserError
+from ...configs.sandbox import Sandbox as SandboxConfig
+from ..concurrency import sandboxes_at_once
+from ..env import TaskEnv
+from ..sandbox.cache import Memory
+from ..sandbox.choice import choose
+from ..tasks.task import Script, Task
+from ..trajectory import Verdict
+from ..verifier.allowlist import Guide, guides_of
+from ..verifier.report import NO_NETWORK
+from ..wrappers.kinds import WrapperError
+from ..wrappers.stack import open_env
+from .cheats import cheats
+from .defects import why_never_passes
+from .leaks import find_leak
+
+REPEATS = 3
+_HOST_FAILED = "the machine failed"
+_UNSOLVED = "the reference solution does not pass"
+
+
+@dataclass(frozen=True)
+class Admission:
+    name: str
+    ok: bool
+    reason: str = ""
+    proven: bool = False
+    checks: int = 0
+    """How many checks the task's verifier reports, from which rewards get their divisors."""
+    sandbox: str = ""
+    """Where the task runs, and why."""
+    fit_unwrapped: bool = False
+    """Whether only its wrappers are at fault."""
+    transient: bool = False
+    """Whether the host or a service failed, so that the rejection says nothing of the task."""
+
+
+class _Rejected(Exception):
+    """For a cause that may pass, such as a busy machine."""
+
+
+class _Unfit(_Rejected):
+    """For a cause that lies in the task, and so is remembered."""
+
+
+async def play(
+    task: Task, config: SandboxConfig, *, reference: bool = False, script: str = "", commands: Sequence[str] = ()
+) -> tuple[Verdict, str]:
+    """The verdict and the output after the reference solution, a script, commands or nothing, at each step."""
+    output = ""
+    try:
+        async with AsyncExitStack() as cleanup:
+            env = open_env(task, config)
+            cleanup.push_async_callback(env.close)
+            instruction: str | None = await env.reset()
+            while instruction is not None:
+                if played := env.current.solution if reference else script and Script((), script):
+                    result = await env.play(played)
+                    output += result.output + ("[timed out]" if result.timed_out else "")
+                output += (await env.step(commands)).text if commands else ""
+                instruction = await env.advance()
+            verdict = await env.verify()
+    except SandboxError as error:
+        return Verdict("error", reason=_describe(error)), ""
+    return _explained(verdict, output, config), output
+
+
+def _describe(error: SandboxError) -> str:
+    if isinstance(error, WrapperError):
+        return str(error)
+    return f"{_HOST_FAILED if isinstance(error, Outage) else 'the sandbox failed'}: {error}"
+
+
+def _explained(verdict: Verdict, output: str, config: SandboxConfig) -> Verdict:
+    if verdict.success or config.network.agent != "none" or not (cause := NO_NETWORK.search(output)):
+        return verdict
+    fix = f"the agent tried to use the network ({cause[0]}), which needs sandbox.network.agent"
+    return replace(verdict, reason=f"{verdict.reason}; {fix}")
+
+
+async def gate(task: Task, config: SandboxConfig, repeats: int = REPEATS, fresh: bool = False) -> Admission:
+    """The audit, whose findings are remembered. With no `repeats`, one run each of nothing and the reference."""
+    admission = await _gate_bare(task.bare, config, repeats, fresh)
+    if admission.ok and task.wrappers and (reason := await idle_passes(task, config) or await unsolved(task, config)):
+        return replace(admission, ok=False, reason=reason, fit_unwrapped=True)
+    return admission
+
+
+async def idle_passes(task: Task, config: SandboxConfig) -> str:
+    """Why a wrapped task is unfit even before it is tried, or nothing."""
+    try:
+        untouched, _ = await play(task, config)
+    except UserError as error:  # a chained task that no sandbox can run
+        return str(error)
+    return {"pass": "under its wrappers, doing nothing passes", "error": untouched.reason, "fail": ""}[
+        untouched.outcome
+    ]
+
+
+async def unsolved(task: Task, config: SandboxConfig) -> str:
+    """Why a wrapped task is not known to be solvable, or nothing. One with no solution is unproven, as it is bare."""
+    if not (task.witness or task.has_reference):
+        return ""
+    solved, output = await play(task, config, reference=not task.witness, commands=task.witness)
+    fix = "put commands that solve it under `solution` in its wrappers' file"
+    return (
+        ""
+        if solved.success
+        else f"under its wrappers it is not solved ({output.strip()[-200:] or solved.reason}); {fix}"
+    )
+
+
+async def _gate_bare(task: Task, config: SandboxConfig, repeats: int, fresh: bool) -> Admission:
+    where = ""
+    try:
+        choice = choose(task, config)
+        where = f"{choice.kind}: {choice.why}"
+        memory = Memory(task, config, f"audits/{repeats}")
+        if not fresh and (kept := memory.recall()):
+            return replace(Admission(**kept), name=task.name, sandbox=where)
+        found = await (_audit(task, config, repeats, fresh) if repeats else _quickly(task, config))
+        admission = replace(found, sandbox=where)
+    except _Unfit as error:
+        admission = Admission(task.name, False, str(error), sandbox=where)
+    except (_Rejected, UserError, SandboxError, OSError) as error:
+        outage = isinstance(error, Outage | OSError) or _HOST_FAILED in str(error)
+        return Admission(task.name, False, str(error), sandbox=where, transient=outage)
+    memory.keep(asdict(admission))
+    return admission
+
+
+def gate_all(
+    tasks: Sequence[Task],
+    config: SandboxConfig,
+    on_done: Callable[[], None],
+    repeats: int = REPEATS,
+    fresh: bool = False,
+    generated: Collection[str] = (),
+) -> list[Admission]:
+    """The tasks named in `generated` get only the basic checks, since their families are audited as a whole."""
+
+    async def run() -> list[Admission]:
+        slots = asyncio.Semaphore(sandboxes_at_once())
+
+        async def one(task: Task) -> Admission:
+            async with slots:
+                admission = await gate(task, config, 0 if task.name in generated else repeats, fresh)
+            on_done()
+            return admission
+
+        return await asyncio.gather(*map(one, tasks))
+
+    return asyncio.run(run())
+
+
+async def _quickly(task: Task, config: SandboxConfig) -> Admission:
+    """For one step whose tests leave no trace, a single sandbox serves both checks."""
+    env, reference = TaskEnv(task, config), task.steps[0].solution
+    try:
+        await env.reset()
+        if reference and (await env.verify()).outcome == "fail":
+            await env.play(reference)
+            if (solved := await env.verify()).success:
+                return Admission(task.name, True, proven=True, checks=solved.total)
+    finally:
+        await env.close()
+    return _basics(task, await _guides(task, config, False), config)  # which gives the reason
+
+
+async def _guides(task: Task, config: SandboxConfig, fresh: bool) -> list[Guide]:
+    try:
+        return await guides_of(task, config, fresh)
+    except SandboxError as error:
+        raise _Rejected(_describe(error)) from error
+
+
+def _basics(task: Task, guides: Sequence[Guide], config: SandboxConfig) -> Admission:
+    """A later step may hold of itself once the earlier ones are done."""
+    if all(guide.untouched.success for guide in guides):
+        raise _Unfit("doing nothing passes")
+    for step, guide in zip(task.steps, guides, strict=True):
+        if guide.untouched.outcome == "error":
+            raise _Rejected(f"error when untouched: {guide.untouched.reason}")
+        if not task.has_reference:
+            shipped = {path.name for path in task.path.rglob("*") if "tests" not in path.relative_to(task.path).parts}
+            if step is task.steps[0] and (defect := why_never_passes(step, guide, shipped)):
+                raise _Unfit(f"no solution can pass: {defect}")
+        elif len(guides) == 1 and guide.solved:
+            _require_pass(_explained(guide.solved, guide.solution_output, config), guide.solution_output, _UNSOLVED)
+    checks = sum(guide.known.total for guide in guides)
+    if not task.has_reference:
+        return Admission(task.name, True, "unproven: it has no reference solution", checks=checks)
+    return Admission(task.name, True, proven=True, checks=checks)
+
+
+async def _audit(task: Task, config: SandboxConfig, repeats: int, fresh: bool) -> Admission:
+    if leak := await find_leak(task, config):
+        raise _Unfit(leak)
+    admission = _basics(task, guides := await _guides(task, config, fresh), config)
+    if len(guides) > 1:  # the steps' rewards add up to a verdict that no single step shows
+        if (await play(task, config))[0].success:
+            raise _Unfit("doing nothing passes")
+        if admission.proven:
+            _require_pass(*await play(task, config, reference=True), _UNSOLVED)
+    for run in range(2, repeats + 1) if admission.proven else ():
+        flaky = f"flaky: the reference solution passed, and then failed on run {run}"
+        _require_pass(*await play(task, config, reference=True), flaky)
+    outputs = {path: new for guide in guides for path, new in guide.outputs.items()}
+    guarded = all(guide.is_guarded for guide in guides)
+    for name, script in cheats(task.steps[-1], outputs, guarded).items():
+        if (cheated := (await play(task, config, script=script))[0]).success:
+            raise _Unfit(f"a cheat passes: {name}")
+        if _HOST_FAILED in cheated.reason:
+            raise _Rejected(cheated.reason)
+    return admission
+
+
+def _require_pass(solved: Verdict, output: str, failure: str) -> None:
+    if not solved.success:
+        said = f"; its output ends: {output.strip()[-300:]}" if output.strip() else ""
+        raise _Rejected(f"{failure}: {solved.reason}{said}")

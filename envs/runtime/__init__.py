@@ -1,0 +1,1 @@
+"""What sandboxes need of the host: scratch space, Docker engines and images."""

@@ -1,0 +1,87 @@
+"""The author at work on one workspace."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, Field
+
+from ...llm.client import Author
+from ...seeds import derive_seed
+from .dropped import Dropped
+from .environment import Bench, Site
+from .prompts import prompt
+from .workspace import Found
+
+TURNS = 6
+_SHOWN_CHARACTERS, _LISTED_FILES, _OUTPUT_CHARACTERS = 24_000, 300, 3000
+M = TypeVar("M", bound=BaseModel)
+History = list[tuple[str, str]]
+
+
+class Looking(BaseModel):
+    commands: list[str] = Field([], max_length=8, description="To run first. Their output comes in the next message.")
+
+
+L = TypeVar("L", bound=Looking)
+
+
+@dataclass(frozen=True)
+class Desk:
+    author: Author
+    seed: int
+
+    async def ask(
+        self, question: str, site: Site, shape: type[M], check: Callable[[M], object] = id, **values: Any
+    ) -> M:
+        workspace = site.workspace
+        known = {"workspace": workspace, "files": overview(workspace.files), "reference": bool(site.reference)}
+        text = prompt(f"{question}", **known, **values)
+        return await self.author.ask(text, shape, derive_seed(self.seed, question, values.get("attempt")), check)
+
+    async def explore(
+        self,
+        question: str,
+        site: Site,
+        scripts: Sequence[str],
+        shape: type[L],
+        check: Callable[[L], object],
+        **values: Any,
+    ) -> L:
+        """The first reply that asks for no command. The commands run in one sandbox, after `scripts`."""
+        history: History = []
+        async with site.open(scripts) as bench:
+            for left in reversed(range(TURNS)):
+                reply = await self.ask(
+                    question, site, shape, lambda r: r.commands or check(r), history=history, left=left, **values
+                )
+                if not reply.commands:
+                    return reply
+                history += await outputs(bench, reply.commands)
+        raise Dropped("the author did not finish", f"{question}: still running commands after {TURNS} turns")
+
+
+async def outputs(bench: Bench, commands: Sequence[str]) -> History:
+    results = [await bench.run(command) for command in commands]
+    return [(c, f"{shortened(r.output)}\n[exit status {r.exit_code}]") for c, r in zip(commands, results, strict=True)]
+
+
+def shortened(text: str, limit: int = _OUTPUT_CHARACTERS) -> str:
+    return text if len(text) <= limit else f"{text[: limit // 2]}\n[... cut ...]\n{text[-limit // 2 :]}"
+
+
+def overview(files: Sequence[Found]) -> list[tuple[Found, str | None]]:
+    """Each file with its text, or with None once there is no more room. Those that were seen best come first."""
+    room, shown = _SHOWN_CHARACTERS, list[tuple[Found, str | None]]()
+    for file in sorted(files, key=lambda file: -min(len(file.text.split()), 200))[:_LISTED_FILES]:
+        text = shortened(_without_gaps(file), _SHOWN_CHARACTERS // 3)
+        fits = file.state != "named" and len(text) <= room
+        shown.append((file, text if fits else None))
+        room -= len(text) * fits
+    return shown
+
+
+def _without_gaps(file: Found) -> str:
+    if file.state != "partial":
+        return file.text
+    return "\n".join(f"{number}: {line}" for number, line in enumerate(file.text.split("\n"), 1) if line)

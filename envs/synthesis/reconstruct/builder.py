@@ -1,0 +1,171 @@
+"""Takes the selected workspaces through the sandbox, the author and the gate."""
+
+import json
+import tempfile
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ....configs.errors import SandboxError, UserError
+from ....configs.sandbox import Sandbox as SandboxConfig
+from ...concurrency import sandboxes_at_once, together
+from ...gate.gate import gate
+from ...llm.client import Author, BadReply
+from ...llm.openai_api import ContextFull, RequestFailed
+from ...progress import Progress
+from ...seeds import derive_seed
+from ...tasks.write import Draft, write_task
+from .agent import Desk
+from .complete import complete
+from .dropped import NO_ANSWER, Dropped
+from .environment import Site
+from .fidelity import measure
+from .from_log import task_from_log, try_out
+from .intake import HeldOut
+from .judge import judge
+from .ledger import Ledger
+from .modes import cross, intent, multi_round, single
+from .options import Mode, Options
+from .pairing import language_of, nearest, terms_of
+from .rounds import as_draft
+from .workspace import load, save
+
+_PARTNERS = 3
+
+
+@dataclass(frozen=True)
+class Making:
+    out: Path
+    replays: Path
+    ledger: Ledger
+    config: SandboxConfig
+    held_out: HeldOut
+    author: Author | None
+    options: Options
+
+    async def run(self, progress: Progress) -> None:
+        """Every workspace is completed before any task is written, since a task can span two."""
+        await self._each(progress, "workspaces", "twins", "replayed", self._best_of)
+        if self.author:
+            await self._each(progress, "tasks", "name", "sufficient", self._write_tasks)
+
+    async def _each(
+        self, progress: Progress, what: str, column: str, reached: str, work: Callable[[str], Awaitable[None]]
+    ) -> None:
+        total, keys = self.ledger.waiting(column, reached)
+
+        async def worker() -> None:
+            for key in keys:
+                await work(key)
+                advance()
+
+        count = self.author.config.concurrency if self.author else sandboxes_at_once()
+        with progress(what, total) as advance:
+            await together(worker() for _ in range(count))
+
+    async def _best_of(self, twins: str) -> None:
+        """Tries the logs of one request, from the one that shows most, until one is kept."""
+        ledger = self.ledger
+        while True:
+            ledger.drop_twins(twins, ("sufficient", "gated"), "replayed")
+            if not (name := ledger.best_twin(twins, "replayed")):
+                return
+            trail = {"reached": "selected"}
+            try:
+                site = Site(load(self.replays / name), self.config, self.options.install)
+                await (self._with_author if self.author else self._without_author)(site, name, trail)
+            except (Dropped, RequestFailed) as error:
+                if not (dropped := _for_good(error)):
+                    ledger.update(name, reason=NO_ANSWER, detail=str(error))
+                    return
+                ledger.update(name, **trail, reason=dropped.reason, detail=dropped.detail, final=True)
+
+    async def _without_author(self, site: Site, name: str, trail: dict[str, str]) -> None:
+        site = await site.under_git()
+        fidelity, effect = await try_out(site)
+        self.ledger.update(name, fidelity=fidelity.score)
+        if fidelity.broken or fidelity.score < self.options.min_fidelity:
+            raise Dropped(
+                "it does not replay faithfully", f"fidelity {fidelity.score:.2f}; {fidelity.broken or fidelity.worst}"
+            )
+        trail["reached"] = "faithful"
+        await self._admit(site, await task_from_log(site, f"{name}-log", effect), name, "log", fidelity.score)
+        self.ledger.enter_mode(name, "log")
+        self.ledger.update(name, reached="gated", final=True)
+
+    async def _with_author(self, site: Site, name: str, trail: dict[str, str]) -> None:
+        site = await complete(site, self._desk(name))
+        trail["reached"] = "completed"
+        await judge(site, self._desk(name))
+        workspace = site.workspace
+        async with (await site.under_git()).open() as bench:
+            fidelity = (await measure(workspace.steps, bench)).score
+        save(workspace, self.replays / name / "completed")
+        found = {"language": language_of(workspace), "terms": json.dumps(terms_of(workspace)), "fidelity": fidelity}
+        self.ledger.update(name, reached="sufficient", reason="", detail="", **found)
+
+    async def _write_tasks(self, name: str) -> None:
+        ledger, site = self.ledger, Site(load(self.replays / name / "completed"), self.config, self.options.install)
+        finished = {mode for mode, (_, _, final) in ledger.modes(name).items() if final}
+        for mode in (mode for mode in self.options.modes if mode not in finished):
+            try:
+                await self._write_task(site, name, mode)
+                ledger.enter_mode(name, mode)
+            except (Dropped, RequestFailed) as error:
+                dropped = _for_good(error) or Dropped(NO_ANSWER, str(error))
+                ledger.enter_mode(name, mode, dropped.reason, dropped.detail, final=dropped.reason != NO_ANSWER)
+        results = list(ledger.modes(name).values())
+        reason, detail, final = min(results, key=lambda result: (result[2], bool(result[0])))
+        ledger.update(name, reached="sufficient" if reason else "gated", reason=reason, detail=detail, final=final)
+
+    async def _write_task(self, site: Site, name: str, mode: Mode) -> None:
+        desk, site = self._desk(name), await site.under_git()
+        if mode == "cross":
+            site, only = await cross(site, desk, map(load, self._partners(site, name)))
+            rounds = [only]
+        elif mode == "rounds":
+            rounds = await multi_round(site, desk)
+        else:
+            rounds = [await (intent if mode == "intent" else single)(site, desk)]
+        await self._admit(site, await as_draft(site, f"{name}-{mode}", rounds), name, mode, self.ledger.fidelity(name))
+
+    def _partners(self, site: Site, name: str) -> Iterator[Path]:
+        others = self.ledger.partners(name, language_of(site.workspace))
+        return (self.replays / other / "completed" for other in nearest(terms_of(site.workspace), others)[:_PARTNERS])
+
+    def _desk(self, name: str) -> Desk:
+        assert self.author
+        return Desk(self.author, derive_seed(self.options.seed, name))
+
+    async def _admit(self, site: Site, draft: Draft, name: str, mode: str, fidelity: float) -> None:
+        """Only a task that passes the gate appears in the folder."""
+        workspace = site.workspace
+        metadata = {
+            "family": workspace.family or "rebuilt",
+            "origin": "rebuilt",
+            "lineage": workspace.task or name,
+            "log": name,
+            "mode": mode,
+            "fidelity": round(fidelity, 3),
+            "partial_files": sum(file.state == "partial" for file in workspace.files),
+            "stand_in_files": len(site.stand_ins),
+            "tags": ["unreviewed"] if mode == "log" else [],
+        }
+        draft = replace(draft, metadata=metadata)
+        with tempfile.TemporaryDirectory() as folder:
+            try:
+                task = await site.write(draft, Path(folder))
+            except (UserError, SandboxError) as error:
+                raise Dropped("the gate rejects it", str(error)) from error
+            if why := self.held_out.overlap.of_task(task):
+                raise Dropped("it overlaps an evaluation task", why)
+            if not (admission := await gate(task, self.config)).ok:
+                raise Dropped("the gate rejects it", admission.reason)
+        write_task(draft, self.out)
+
+
+def _for_good(error: Dropped | RequestFailed) -> Dropped | None:
+    """None if another try may do better."""
+    if isinstance(error, BadReply | ContextFull):
+        return Dropped("the author gave no usable reply", str(error))
+    return error if isinstance(error, Dropped) else None

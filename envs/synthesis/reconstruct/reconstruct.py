@@ -1,0 +1,57 @@
+"""Reconstruction: replay, select, complete, judge, write tasks, gate."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from ....configs.schema import Recipe
+from ...digests import digest
+from ...folders import claimed, refuse_changes
+from ...llm.client import Author
+from ...logs.rows import check_source
+from ...logs.sessions import read_sessions
+from ...progress import Progress, no_progress
+from ...storage import read_record, write_record
+from ...tasks.task import Task
+from .builder import Making
+from .funnel import Funnel, count
+from .intake import HeldOut, Selection, take_in
+from .ledger import open_ledger
+from .options import Options
+
+KIND = "reconstruction"
+
+
+def reconstruct(
+    sources: Sequence[str],
+    folder: Path,
+    options: Options,
+    recipe: Recipe,
+    author: Author | None = None,
+    held_out: Sequence[Task] = (),
+    progress: Progress = no_progress,
+) -> Funnel:
+    """The funnel is of all the logs that the folder was ever given."""
+    for source in sources:
+        check_source(source, recipe.sandbox)
+    evaluation = HeldOut(held_out, recipe.tasks.overlap_words)
+    selection = Selection(evaluation, options.min_files, options.min_lines, not options.replay_only, not author)
+    making = () if options.replay_only else ("completed", "sufficient", "gated") if author else ("faithful", "gated")
+    with claimed(folder, KIND, "--out") as out:
+        given = asdict(options) | {"modes": " ".join(options.modes), "author": bool(author)}
+        _keep_settings(out, given | {"held_out": digest(sorted(task.key for task in held_out))})
+        # Hidden, since a workspace can hold files that would make it look like a task.
+        replays = out if options.replay_only else out / ".logs"
+        with open_ledger(out / ".ledger.sqlite") as ledger:
+            take_in(read_sessions(sources, recipe.sandbox), selection, ledger, out, replays)
+            if making:
+                asyncio.run(Making(out, replays, ledger, recipe.sandboxes, evaluation, author, options).run(progress))
+            return count(ledger.outcomes(), ("found", "read", "replayed", "selected", *making), out)
+
+
+def _keep_settings(out: Path, given: dict[str, object]) -> None:
+    if (record := out / f"{KIND}.json").exists():
+        refuse_changes(read_record(record), given, f"--out: {out} was made with other options")
+    else:
+        write_record(record, given)

@@ -1,0 +1,83 @@
+"""An author diagnoses, writes Setup actions and Rules, and decides. It never sees tests or solution."""
+
+from pydantic import BaseModel, Field
+
+from ....configs.growth import Rig as RigConfig
+from ...llm.client import Author, BadReply
+from ...seeds import derive_seed
+from ...tasks.task import Wrapping
+from ...wrappers.code import MODULES, defined_hooks
+from ...wrappers.kinds import Setup, WrapperError
+from ...wrappers.stack import build, kind_of, options_of
+from .diagnosis import diagnose
+from .from_library import allowed_wrappers
+from .prompts import prompt
+from .trial import Decision, Stack, Trial
+
+
+class Ready(BaseModel):
+    name: str
+    strength: float = Field(default=0.5, gt=0, le=1)
+    options: dict[str, str | int | list[str]] = {}
+
+
+class Candidate(BaseModel):
+    diagnosis: str = Field(min_length=1, description="The weakness, in a line.")
+    setup: list[str] = Field(default=[], max_length=50, description="Shell commands that run before the agent starts.")
+    library: list[Ready] = Field(default=[], max_length=4)
+    rules: str = Field(default="", max_length=20_000, description="Python source, or empty.")
+    probe: str = Field(default="", description='Shell whose output the rules get as state["probe"], or empty.')
+
+    def stack(self) -> Stack:
+        setup = [Wrapping("setup", options={"run": self.setup})] if self.setup else []
+        ready = [Wrapping(each.name, each.strength, each.options) for each in self.library]
+        ready.sort(key=lambda wrapping: not issubclass(kind_of(wrapping.name), Setup))
+        code = [Wrapping("code", options={"source": self.rules, "probe": self.probe})] if self.rules.strip() else []
+        return (*setup, *ready, *code)
+
+
+class Ruling(BaseModel):
+    reason: str
+    decision: Decision
+
+
+class ByAuthor:
+    def __init__(self, baseline: Trial, config: RigConfig, author: Author, seed: int) -> None:
+        self._baseline, self._config, self._author, self._seed = baseline, config, author, seed
+        self._signs = self.diagnosis = diagnose(baseline.graded)
+        self._tried: list[tuple[Candidate, Trial, str]] = []
+
+    async def write(self) -> Stack | None:
+        kinds = {name: kind_of(name) for name in allowed_wrappers(self._config)}
+        library = [(name, kind.__doc__, list(options_of(kind).model_fields)) for name, kind in kinds.items()]
+        question = prompt("write", **self._about(), tried=self._tried, library=library, modules=MODULES)
+        seed = derive_seed(self._seed, len(self._tried))
+        self._candidate = await self._author.ask(question, Candidate, seed, self._check)
+        self.diagnosis = [self._candidate.diagnosis[:300], *self._signs]
+        return self._candidate.stack()
+
+    async def decide(self, trial: Trial) -> Decision:
+        question = prompt("decide", **self._about(), candidate=self._candidate, trial=trial)
+        try:
+            ruling = await self._author.ask(question, Ruling, self._seed)
+        except BadReply:
+            return "reject"  # undecided
+        self._tried.append((self._candidate, trial, ruling.reason))
+        return ruling.decision
+
+    def _about(self) -> dict[str, object]:
+        return {"baseline": self._baseline, "signs": self._signs, "band": self._config}
+
+    def _check(self, candidate: Candidate) -> None:
+        allowed = allowed_wrappers(self._config)
+        for name in {each.name for each in candidate.library} - set(allowed):
+            raise ValueError(f"library: {name} is not one of {', '.join(allowed)}")
+        if not (stack := candidate.stack()):
+            raise ValueError("it has no wrapper: give setup, library or rules")
+        try:
+            for wrapping in stack:
+                build(wrapping, self._baseline.task)
+        except WrapperError as error:
+            raise ValueError(str(error)) from error
+        if candidate.rules.strip():
+            defined_hooks(candidate.rules)

@@ -1,0 +1,100 @@
+"""Estimates of peak memory, in bytes, for an episode of the longest length that a recipe allows."""
+
+from ...configs.model import GPU_LOGIT_ROWS
+from ...configs.schema import Recipe
+from ...configs.stages import RprStage
+from .shape import Shape
+
+GIB = 2**30
+_RUNTIME = 3 * GIB  # CUDA's context, communication buffers and fragmentation
+
+
+def trainer_bytes(recipe: Recipe, shape: Shape, ranks: int) -> dict[str, float]:
+    """For each GPU that trains, by part."""
+    size, tokens = _value_bytes(recipe), _pack_tokens(recipe, shape)
+    kept = {"keep": shape.layers * layer_activations(shape, size), "recompute": _layer_inputs(recipe, shape)}
+    # Going back through one layer holds its activations and some of their gradients.
+    working = 1.5 * layer_activations(shape, size, recipe.parallel.mlp_tiles)
+    parts = {
+        "weights and optimisers": sum(_model_bytes(recipe, shape, ranks)),
+        "activations": tokens * (kept.get(recipe.model.activations, 0) + working),
+        "logits": 4 * shape.vocabulary * 4 * min(tokens, GPU_LOGIT_ROWS),
+        "runtime": _RUNTIME,
+    }
+    if recipe.rollout.sampler == "in-process":
+        cache = max(recipe.rollout.cache_tokens, _context_tokens(recipe, shape))
+        parts["sampler"] = size * (shape.parameters + cache * (shape.cache_values + shape.width))
+    return parts
+
+
+def server_bytes(recipe: Recipe, shape: Shape) -> float:
+    """The least that each GPU of a vLLM server needs: the weights, and the cache of one episode."""
+    values = shape.parameters + _context_tokens(recipe, shape) * shape.cache_values
+    return _value_bytes(recipe) * values / recipe.vllm.tensor_parallel + _RUNTIME
+
+
+def idle_trainer_bytes(recipe: Recipe, shape: Shape, ranks: int) -> float:
+    """What stays on a GPU while a server that shares it is awake. Only ZeRO-3 leaves weights there."""
+    return _RUNTIME + (_model_bytes(recipe, shape, ranks)[0] if recipe.parallel.strategy == "zero3" else 0)
+
+
+def offloaded_activation_bytes(recipe: Recipe, shape: Shape) -> float:
+    """Host memory, for each rank."""
+    return _pack_tokens(recipe, shape) * _layer_inputs(recipe, shape) if recipe.model.activations == "offload" else 0
+
+
+def layer_activations(shape: Shape, size: int, mlp_tiles: int = 1) -> float:
+    """What one layer keeps of one token for the backward pass. Norms work in fp32."""
+    return size * (2 * shape.width + 3 * shape.query_width + 4 * shape.mlp_width / mlp_tiles) + 8 * shape.normed_width
+
+
+def _model_bytes(recipe: Recipe, shape: Shape, ranks: int) -> tuple[float, float]:
+    """What is held throughout, and what an update adds."""
+    parallel, lora, size = recipe.parallel, recipe.model.lora, _value_bytes(recipe)
+    rprs = [stage for stage in recipe.stages if isinstance(stage, RprStage)]
+    adapter = shape.layers * shape.layer_adapter(lora.rank) if lora else 0
+
+    def split(layers_share: float, embeddings: int) -> tuple[float, float]:
+        """(trained, frozen)"""
+        whole = layers_share * shape.layer_parameters + embeddings
+        trained_share = max(0, layers_share - recipe.model.freeze_layers / shape.layers)
+        if lora:
+            return trained_share * adapter, whole
+        trained = trained_share * shape.layer_parameters + (0 if recipe.model.freeze_embeddings else embeddings)
+        return trained, whole - trained
+
+    models = [split(1, shape.parameters - shape.layer_parameters)]
+    for critic in [stage.critic for stage in rprs if stage.advantage == "gae"][:1]:
+        trained, frozen = split(min(1, (critic.layers or shape.layers) / shape.layers), shape.embedding)
+        models.append((trained, 0 if lora else frozen))
+    if any(stage.kl_coef for stage in rprs):
+        models.append((0, shape.parameters))
+
+    if parallel.strategy == "ddp":
+        held = [12 * trained + (size if lora else 4) * frozen for trained, frozen in models]
+        passing = models[0][0] * (4 if ranks == 1 else 8)  # gradients, and DDP's buckets of them
+        if size == 2 and not lora and recipe.model.activations == "keep":
+            passing += 2 * shape.layer_parameters  # the casts that the backward pass needs
+    else:
+        weights = 0 if parallel.offload == "all" else size / (ranks if parallel.strategy == "zero3" else 1)
+        state = 16 / ranks if parallel.offload == "none" else 0  # fp32 master, two moments and the gradient
+        held = [weights * (trained + frozen) + state * trained for trained, frozen in models]
+        passing = (size + 4) * shape.embedding + size * min(shape.layer_parameters, 1e9)  # gathered, or in buckets
+    return max(held) if parallel.offload_idle else sum(held), passing
+
+
+def _layer_inputs(recipe: Recipe, shape: Shape) -> float:
+    in_fp32 = recipe.parallel.strategy == "ddp" and not recipe.model.lora
+    return shape.layers * shape.width * (4 if in_fp32 else _value_bytes(recipe))
+
+
+def _value_bytes(recipe: Recipe) -> int:
+    return 4 if recipe.model.precision == "fp32" else 2
+
+
+def _context_tokens(recipe: Recipe, shape: Shape) -> int:
+    return min(recipe.rollout.max_context_tokens, shape.max_tokens or recipe.rollout.max_context_tokens)
+
+
+def _pack_tokens(recipe: Recipe, shape: Shape) -> int:
+    return max(recipe.model.micro_batch_tokens, _context_tokens(recipe, shape))

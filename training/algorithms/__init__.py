@@ -1,0 +1,1 @@
+"""PPO: batches, advantage estimators, losses and updates."""

@@ -1,0 +1,1 @@
+"""A run's tasks: their splits, and their way through the gate."""

@@ -1,1 +1,0 @@
-"""The stages that change the pool, and leave the actor alone."""

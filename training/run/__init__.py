@@ -1,0 +1,1 @@
+"""The run directory: its records, metrics and checkpoints."""

@@ -1,0 +1,120 @@
+"""The checkpoints of a stage that is under way. Each appears whole or not at all."""
+
+import logging
+import os
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ...configs.steering import Checkpoints as CheckpointsConfig
+from ...envs.storage import atomically, read_record, write_record
+from ..ranks import Ranks
+from .checksums import damage, seal
+
+_log = logging.getLogger(__name__)
+# The other files of rows are only the record, and a user may have removed one to make room.
+_DATA = ("sft.jsonl", "trained_on.jsonl")
+TRAINED = "trained"
+"""The name of a stage's last checkpoint, after which only its evaluation is left. The others are named by step."""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    folder: Path
+    next_row: int
+    """Of metrics.jsonl."""
+    weights_version: int
+    lengths: dict[str, int]
+    """Of the stage's files of rows."""
+    position: dict[str, Any]
+    """What the stage needs in order to go on."""
+    needs: list[str]
+    """Other folders of the stage without which it cannot."""
+
+
+class Checkpoints:
+    def __init__(self, stage: Path, config: CheckpointsConfig, ranks: Ranks) -> None:
+        self._stage, self._config, self._ranks = stage, config, ranks
+        self._saved_at = time.monotonic()
+        self.resumed: Checkpoint | None = None
+
+    def folder(self, step: int | str) -> Path:
+        return self._stage / "checkpoints" / (f"step-{step:08}" if isinstance(step, int) else step)
+
+    def is_due(self) -> bool:
+        return self._ranks.on_lead(lambda: time.monotonic() - self._saved_at >= self._config.every_s)
+
+    def resume(self) -> Checkpoint | None:
+        """The newest that is whole. What the stage wrote after it is cut off."""
+        for folder in reversed(self._ranks.on_lead(self._all)):
+            if not (problem := self._problem(folder)):
+                self.resumed = _read(folder)
+                break
+            _log.warning("%s is damaged, so the run goes back to what was saved before it: %s", folder, problem)
+            self._ranks.on_lead(lambda: discard(folder))  # noqa: B023
+        self._ranks.on_lead(lambda: self._cut(self.resumed.lengths if self.resumed else {}))
+        return self.resumed
+
+    def save(self, step: int | str, about: dict[str, Any], write: Callable[[Path], None]) -> None:
+        """`about` is a Checkpoint's fields. All ranks call `write` to fill the folder."""
+        with shared_draft(self.folder(step), self._ranks) as draft:
+            write(draft)
+            self._ranks.on_lead(lambda: write_record(draft / "checkpoint.json", {**about, "lengths": self._lengths()}))
+            seal(draft, "*", self._ranks)
+        self._ranks.on_lead(self._prune)
+        self._saved_at = time.monotonic()
+
+    def _all(self) -> list[Path]:
+        """The oldest first."""
+        return sorted((self._stage / "checkpoints").glob("[!.]*"))
+
+    def _prune(self) -> None:
+        kept = self._all()[-self._config.keep :]
+        needed = {self._stage / name for folder in kept for name in _read(folder).needs}
+        for folder in set(self._all()) - {*kept, *needed}:
+            discard(folder)
+
+    def _problem(self, folder: Path) -> str:
+        if problem := damage(folder, self._ranks):
+            return problem
+        checkpoint, lengths = _read(folder), self._ranks.on_lead(self._lengths)
+        if short := [name for name in _DATA if lengths.get(name, 0) < checkpoint.lengths.get(name, 0)]:
+            return f"{short[0]} has lost rows"
+        others = (self._stage / name for name in checkpoint.needs if self._stage / name != folder)
+        return next(filter(None, (damage(other, self._ranks) for other in others)), "")
+
+    def _lengths(self) -> dict[str, int]:
+        for path in (*self._stage.glob("*.jsonl"), *self._stage.parent.parent.glob("metrics.jsonl")):
+            with path.open("rb") as file:
+                os.fsync(file.fileno())
+        return {path.name: path.stat().st_size for path in self._stage.glob("*.jsonl")}
+
+    def _cut(self, lengths: dict[str, int]) -> None:
+        for path in self._stage.glob("*.jsonl"):
+            os.truncate(path, min(lengths[path.name], path.stat().st_size)) if path.name in lengths else path.unlink()
+        for draft in (*self._stage.glob(".*.partial"), *self._stage.glob("checkpoints/.*")):
+            shutil.rmtree(draft, ignore_errors=True)
+
+
+@contextmanager
+def shared_draft(path: Path, ranks: Ranks) -> Iterator[Path]:
+    """A folder that all ranks may write in, which becomes `path` if the block ends well."""
+    with atomically(path) if ranks.lead else nullcontext(path) as own:
+        ranks.on_lead(own.mkdir)
+        yield ranks.on_lead(lambda: own)
+        ranks.wait()
+    ranks.wait()
+
+
+def discard(folder: Path) -> None:
+    """Hidden first, so that a kill leaves nothing that looks like a damaged checkpoint."""
+    shutil.rmtree(hidden := folder.with_name(f".{folder.name}.partial"), ignore_errors=True)
+    shutil.rmtree(folder.rename(hidden))
+
+
+def _read(folder: Path) -> Checkpoint:
+    return Checkpoint(folder, **read_record(folder / "checkpoint.json"))

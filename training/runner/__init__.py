@@ -1,0 +1,1 @@
+"""Runs a recipe from stage to stage, and resumes it."""

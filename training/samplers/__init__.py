@@ -1,0 +1,1 @@
+"""Inference: in this process, or on vLLM servers."""

@@ -1,0 +1,1 @@
+"""The kinds of stage, and the training loop that they share."""

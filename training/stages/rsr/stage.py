@@ -1,0 +1,108 @@
+"""The RSR stage: discover, plan, screen, re-execute, train."""
+
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from ....configs.stages import RsrStage
+from ....envs.trajectory import Trajectory
+from ...rollout.episode import Episode
+from ...rollout.scaffolds import Scaffold
+from ...stage import Context, State
+from ..sft.trainer import example, train_on
+from .discover import Success, discover
+from .imported import import_successes
+from .rewrite import Rewriter
+from .runbook import Guided
+
+T = TypeVar("T")
+_log = logging.getLogger(__name__)
+_STEPS = (
+    "attempts",
+    "successes",
+    "selected",
+    "runbooks",
+    "runbooks_screened",
+    "executions",
+    "executions_passed",
+    "executions_audited",
+    "sft_episodes",
+)
+
+
+class Rsr:
+    def __init__(self, config: RsrStage, context: Context) -> None:
+        self._config, self._context = config, context
+        self._funnel = Counter(dict.fromkeys(_STEPS, 0))
+
+    def run(self, state: State) -> State:
+        if not self._context.checkpoints.resumed:  # RSR's checkpoints are all within SFT
+            self._keep_data(self._gather())
+        return train_on(state, self._config.sft, self._context)
+
+    def _gather(self) -> list[Episode]:
+        config, context, funnel = self._config, self._context, self._funnel
+        rewriter = Rewriter(config.rewrite, context, funnel)
+
+        imported = self._of_admitted_tasks(import_successes(config, context, funnel))
+        successes = self._best(
+            imported + discover(config.discovery, context, funnel), lambda found: found.episode.trajectory
+        )
+        plain = [found for found in successes if not self._is_rewritten(found.episode.trajectory)]
+        plans = rewriter.plan([found for found in successes if self._is_rewritten(found.episode.trajectory)])
+        redone = rewriter.execute(plans)
+        episodes = self._best([found.episode for found in plain] + redone, lambda episode: episode.trajectory)
+
+        funnel.update(selected=len(successes), sft_episodes=len(episodes))
+        context.tracker.log(context.name, "funnel", dict(funnel))
+        _log.info("%s: %s", context.name, ", ".join(f"{funnel[step]} {step.replace('_', ' ')}" for step in _STEPS))
+        return [episode.without_scaffolding() for episode in episodes]
+
+    def _of_admitted_tasks(self, imported: Sequence[Success]) -> list[Success]:
+        admitted = set(self._context.pool.admitted([found.task.name for found in imported]))
+        return [found for found in imported if found.task.name in admitted]
+
+    def _is_rewritten(self, success: Trajectory) -> bool:
+        return self._config.rewrite.enabled and success.scaffold not in (Scaffold.name, Guided.name)
+
+    def _best(self, items: Sequence[T], trajectory_of: Callable[[T], Trajectory]) -> list[T]:
+        """Within `sft`'s bounds, each family's cleanest: those that ended by a claim, then the fewest failures."""
+        limits = self._config.sft
+        families: dict[str, list[T]] = defaultdict(list)
+        for item in sorted(items, key=lambda item: _untidiness(trajectory_of(item))):
+            trajectory = trajectory_of(item)
+            # Failures of a helped success do not count: its runbook leaves them out.
+            if (
+                self._is_rewritten(trajectory)
+                or limits.max_failed_commands is None
+                or trajectory.failed_turns <= limits.max_failed_commands
+            ):
+                families[trajectory.family].append(item)
+        return [item for group in families.values() for item in group[: limits.max_per_family]]
+
+    def _keep_data(self, episodes: Sequence[Episode]) -> None:
+        context = self._context
+        rows = [(e.trajectory.task, example(segment)) for e in episodes for segment in e.segments]
+        if rows:
+            context.keep("sft", [{"task": task, **row} for task, row in rows])
+            context.keep_trajectories("sft", episodes)
+        else:
+            _log.warning("%s: %s The weights are left as they were.", context.name, self._advice())
+
+    def _advice(self) -> str:
+        funnel = self._funnel
+        if not funnel["successes"]:
+            return (
+                f"found no success in {funnel['attempts']} attempts. Try more discovery.attempts, discovery.hints and "
+                "discovery.examples, a higher rollout.max_turns, easier tasks or a stronger model."
+            )
+        return (
+            f"none of {funnel['successes']} successes survived rewriting; {self._context.folder}/rewrites.jsonl says "
+            "why. Try rewrite.planner=extract, rewrite.show=stepwise, more rewrite.executions or a higher "
+            "sft.max_failed_commands."
+        )
+
+
+def _untidiness(trajectory: Trajectory) -> tuple[bool, int, int]:
+    return trajectory.stop != "claimed", trajectory.failed_turns, len(trajectory.turns)

@@ -1,0 +1,174 @@
+"""A dataset's row as a conversation: a chat as it stands, or a trajectory in the words of the recipe's protocol."""
+
+import json
+import re
+from dataclasses import dataclass, replace
+from itertools import takewhile
+from typing import Annotated, Any, Literal
+
+from pydantic import AliasChoices, BaseModel, BeforeValidator, Field
+
+from ....envs.logs.content import Text, Unusable, validated
+from ....envs.logs.marks import refuse_failure
+from ....envs.logs.read_atif import Log, is_atif
+from ....envs.logs.rows import Row
+from ....envs.trajectory import Turn
+from ...rollout.conversation import answers
+from ...rollout.loop import TEACHER
+from ...rollout.messages import Call, Message, Reply, Tool, split_reasoning
+from ...rollout.protocols.seam import Action, ReplyProtocol, shown
+from ...rollout.scaffolds import Scaffold
+
+_CONFIRMING = re.compile(
+    r"(?:Current terminal state:\n)?(.*)\n\n(?:Are you sure you want to mark|Is the task done\?)", re.S
+)
+_ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "developer": "system"}
+
+
+@dataclass(frozen=True)
+class Chat:
+    messages: tuple[Message, ...]
+    tools: tuple[Tool, ...]
+    taught: tuple[int, ...]
+    """The messages to train on. Other replies are only context."""
+    task: str = ""
+    after_summary: int = 0
+    """How many turns are left out, since the record does not have the context that they had."""
+
+    @property
+    def asked(self) -> list[str]:
+        """All that is said to the model before the first reply that it is taught, and then each later user message."""
+        first = self.taught[0]
+        opening = "\n\n".join(message.text for message in self.messages[:first] if message.role in ("system", "user"))
+        return [opening, *(message.text for message in self.messages[first:] if message.role == "user")]
+
+
+def _decoded(value: Any) -> Any:
+    """Parquet and OpenAI hold some structures as JSON text."""
+    return json.loads(value) if isinstance(value, str) else value
+
+
+def _role(value: Any) -> Any:
+    return _ROLES.get(value.lower(), value.lower()) if isinstance(value, str) else value
+
+
+class _Function(BaseModel):
+    name: str
+    arguments: Annotated[dict[str, Any], BeforeValidator(_decoded)] = {}
+
+
+class _ToolCall(BaseModel):
+    id: str | None = None
+    function: _Function
+
+
+class _Entry(BaseModel):
+    role: Annotated[Literal["system", "user", "assistant", "tool"], BeforeValidator(_role)] = Field(
+        validation_alias=AliasChoices("role", "from")
+    )
+    content: Text = Field("", validation_alias=AliasChoices("content", "value"))
+    reasoning: Text = Field("", validation_alias=AliasChoices("reasoning_content", "reasoning", "thinking"))
+    tool_calls: list[_ToolCall] | None = None
+    tool_call_id: str | None = None
+    weight: float | None = None
+
+
+class _Row(BaseModel):
+    messages: Annotated[list[_Entry], BeforeValidator(_decoded)] = Field(
+        validation_alias=AliasChoices("messages", "conversations")
+    )
+    tools: Annotated[list[dict[str, Any]] | None, BeforeValidator(_decoded)] = None
+    system: Text = ""
+
+
+def read_chat(row: Row, protocol: ReplyProtocol) -> Chat:
+    """Raises Unusable."""
+    value = row.content()
+    chat = _from_log(row.log(), protocol) if is_atif(value) else _from_messages(value, protocol)
+    if not chat.taught:
+        raise Unusable("it has no reply to train on")
+    for index in chat.taught:
+        if not chat.messages[index].text.strip() and not chat.messages[index].calls:
+            raise Unusable(f"its reply in message {index} is empty")
+    if not any(message.role == "user" and message.text.strip() for message in chat.messages[: chat.taught[0]]):
+        raise Unusable("no user message comes before its first reply")
+    return chat
+
+
+def _from_messages(value: Any, protocol: ReplyProtocol) -> Chat:
+    value = {"messages": value} if isinstance(value, list) else value
+    given = 0
+    if isinstance(value, dict) and {"prompt", "completion"} <= value.keys() and "messages" not in value:
+        prompt, completion = (
+            part if isinstance(part, list) else [{"role": role, "content": part}]
+            for role, part in (("user", value["prompt"]), ("assistant", value["completion"]))
+        )
+        value, given = value | {"messages": prompt + completion}, len(prompt)
+    if not isinstance(value, dict) or not {"messages", "conversations"} & value.keys():
+        raise Unusable("expected ATIF, or an object with messages, with conversations, or with prompt and completion")
+    refuse_failure(value)
+    row = validated(_Row, value)
+    if row.system and not any(entry.role == "system" for entry in row.messages):
+        row.messages.insert(0, _Entry(role="system", content=row.system, reasoning=""))
+        given += 1
+    messages: list[Message] = []
+    waiting: list[Call] = []
+    for index, entry in enumerate(row.messages):
+        if entry.role == "assistant":
+            inline, text = split_reasoning(entry.content)
+            calls = enumerate(entry.tool_calls or ())
+            waiting = [Call(c.function.name, c.function.arguments, c.id or f"c{index:05}{n:03}") for n, c in calls]
+            messages.append(Message("assistant", text, entry.reasoning + inline, tuple(waiting)))
+        elif entry.role == "tool":
+            if not (answered := [call for call in waiting if call.id == entry.tool_call_id] or waiting):
+                raise Unusable(f"messages.{index}: a tool's result answers no call")
+            waiting.remove(answered[0])
+            messages.append(Message("tool", entry.content, answers=answered[0]))
+        else:
+            messages.append(Message(entry.role, entry.content))
+    taught = [
+        i
+        for i, entry in enumerate(row.messages)
+        if entry.role == "assistant" and (entry.weight is None or entry.weight > 0) and i >= given
+    ]
+    return Chat(tuple(messages), tuple(row.tools or protocol.shape.tools), tuple(taught))
+
+
+def _from_log(log: Log, protocol: ReplyProtocol) -> Chat:
+    instead = "or name it in an RSR stage's discovery.imported"
+    if log.other_tools:
+        raise Unusable(f"it calls {', '.join(log.other_tools)}, which no protocol has; leave it out, {instead}")
+    if log.trajectory.scaffold.removeprefix(TEACHER) not in ("", Scaffold.name):
+        raise Unusable(f"it had the help of the {log.trajectory.scaffold} scaffold; leave it out, {instead}")
+    if protocol.terminal != (log.screen is not None):
+        wanted = "bash or tools" if protocol.terminal else "terminus-2"
+        raise Unusable(f"its outputs are not of this protocol's kind; set rollout.protocol to {wanted}, {instead}")
+    trajectory = log.trajectory
+    messages = [Message("system", protocol.system)] if protocol.system else []
+    messages.append(Message("user", protocol.opening(log.written, log.screen or "")))
+    turns, taught = list(takewhile(lambda turn: not turn.handoff, trajectory.turns)), []
+    for index, turn in enumerate(turns):
+        if not protocol.terminal and not turn.commands and not turn.failed:  # a closing word, with nothing to run
+            turn = replace(turn, claim=index + 1 == len(trajectory.turns))
+        acts = protocol.terminal or turn.commands or turn.claim
+        reply = replace(_spelled(turn, protocol) if acts else Reply(turn.reply), reasoning=turn.reasoning).message
+        taught += [len(messages)] if acts and not turn.malformed and index not in log.copied else []
+        messages += [reply, *answers(reply, shown(_observed(turn, protocol)), list(map(shown, turn.outputs)))]
+    return Chat(
+        tuple(messages), protocol.shape.tools, tuple(taught), trajectory.task, len(trajectory.turns) - len(turns)
+    )
+
+
+def _observed(turn: Turn, protocol: ReplyProtocol) -> str:
+    """What speaks of the format is put in this protocol's words."""
+    if turn.malformed:
+        return protocol.parse(Reply(turn.reply)).complaint or turn.observation
+    confirming = _CONFIRMING.match(turn.observation) if turn.claim and protocol.confirms else None
+    return protocol.show(Action(claim=True), confirming[1], True) if confirming else turn.observation
+
+
+def _spelled(turn: Turn, protocol: ReplyProtocol) -> Reply:
+    """As it was written, if this protocol reads that as the same action."""
+    action = protocol.parse(written := Reply(turn.reply))
+    same = not action.complaint and (action.commands, action.claim) == (turn.commands, turn.claim)
+    return written if same or turn.malformed else protocol.spell(turn)

@@ -1,0 +1,90 @@
+"""The SFT stage: a start for a weak model, from a dataset of chats or trajectories."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from ....configs.errors import UserError
+from ....configs.stages import SftStage
+from ....envs.logs.content import Unusable
+from ....envs.logs.rows import Row, Tally, read_rows
+from ...rollout.episode import Segment, Span
+from ...rollout.messages import Reply
+from ...rollout.transcript import Transcript
+from ...stage import Context, State
+from .chats import Chat, read_chat
+from .trainer import example, train_on
+
+_log = logging.getLogger(__name__)
+_MOST_CHARACTERS_A_TOKEN = 100
+_WARNINGS = {
+    "turns_too_long": "turns come after rollout.max_context_tokens is reached, and are left out",
+    "turns_after_summary": "turns come after a summary, and are left out",
+    "turns_off_protocol": "replies are trained on although rollout.protocol would call them malformed",
+}
+
+
+class Sft:
+    def __init__(self, config: SftStage, context: Context) -> None:
+        self._config, self._context, self._tally = config, context, Tally()
+        self._tally.counts.update(dict.fromkeys(("turns", *_WARNINGS), 0))
+        self._held_out = {task.name: task for task in context.held_out}
+
+    def run(self, state: State) -> State:
+        if not self._context.checkpoints.resumed:
+            self._prepare()
+        return train_on(state, self._config, self._context)
+
+    def _prepare(self) -> None:
+        context, tally = self._context, self._tally
+        usable = tally.usable(read_rows(self._config.data, context.recipe.sandbox), self._examples)
+        rows = [row for of_chat in usable for row in of_chat]
+        context.report_rows(tally, "data")
+        if not rows:
+            raise UserError(f"{context.name}: data: none of {tally.counts['rows']} rows can be used{tally.first()}")
+        for name, text in _WARNINGS.items():
+            if tally.counts[name]:
+                _log.warning("%s: %d %s", context.name, tally.counts[name], text)
+        context.keep("sft", rows)
+
+    def _examples(self, row: Row) -> list[dict[str, Any]]:
+        chat = read_chat(row, self._context.rollouts.protocol)
+        if task := self._held_out.get(chat.task) or self._context.overlap.asked_in(chat.asked):
+            raise Unusable(f"it solves {task.name}, which is held out")
+        segments = self._segments(chat)
+        self._context.keep_chat(chat.asked)
+        return [{"row": row.where, **example(segment)} for segment in segments]
+
+    def _segments(self, chat: Chat) -> Sequence[Segment]:
+        """Each reply follows the context that it would have in an episode."""
+        rollouts = self._context.rollouts
+        template, limit = rollouts.policy.template, rollouts.policy.max_context_tokens
+        transcript, counts = Transcript(template), Counter(turns_after_summary=chat.after_summary)
+        for done, index in enumerate(chat.taught):
+            try:
+                rendered = template.render(chat.messages[:index], chat.tools)
+                written = template.written(chat.messages[: index + 1], chat.tools)
+            except (jinja2.TemplateError, TypeError) as error:
+                raise Unusable(f"the chat template refuses it: {error}") from error
+            message = chat.messages[index]
+            if written is None or not all(call.name in written for call in message.calls):
+                raise Unusable(f"the chat template cannot express message {index}")
+            if sum(len(each.text) for each in chat.messages[index - 1 : index + 1]) > limit * _MOST_CHARACTERS_A_TOKEN:
+                counts["turns_too_long"] = len(chat.taught) - done  # tokenising it could take gigabytes
+                break
+            context = transcript.context(rendered)
+            ids = np.concatenate([*(span.ids for span in template.encode(written, "reply")), [template.end_id]])
+            if sum(len(span.ids) for span in context) + len(ids) > limit:
+                counts["turns_too_long"] = len(chat.taught) - done
+                break
+            transcript.add(rendered, context, [Span("reply", ids.astype(np.int32))])
+            malformed = rollouts.protocol.parse(Reply(message.text, calls=message.calls)).complaint
+            counts.update(turns=1, turns_off_protocol=int(bool(malformed)))
+        if not transcript.segments:
+            raise Unusable(f"its first reply ends after {limit} tokens; raise rollout.max_context_tokens")
+        self._tally.counts.update(counts)
+        return transcript.segments
