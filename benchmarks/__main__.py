@@ -9,8 +9,8 @@ from pathlib import Path
 import torch
 import transformers
 
-from termrise.configs.model import Model
-from termrise.configs.scale import Parallel
+from termrise.configs.model import ModelConfig
+from termrise.configs.scale import ParallelConfig
 from termrise.training.models.hardware import open_hardware, release_memory
 
 from . import memory, overlap, sampler, update, utilisation
@@ -36,7 +36,7 @@ def main():
         parser.error(f"no benchmark is named {', '.join(unknown)}")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    with open_hardware(Model(name=MODEL, precision=options.precision), Parallel()) as hardware:
+    with open_hardware(ModelConfig(name=MODEL, precision=options.precision), ParallelConfig()) as hardware:
         cuda = hardware.device.type == "cuda"
         machine = torch.cuda.get_device_name() if cuda else f"{torch.get_num_threads()} CPU cores"
         workload = Workload(hardware, options.random_weights, options.episodes, options.peak_tflops)

@@ -9,7 +9,7 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import fmean
 
-from termrise.configs.sandbox import Sandbox
+from termrise.configs.sandbox import SandboxConfig
 from termrise.envs.tasks.read import read_tasks
 from termrise.training.evaluation.evaluate import compare
 from termrise.training.evaluation.results import read_results
@@ -17,7 +17,7 @@ from termrise.training.evaluation.results import read_results
 
 def main():
     evaluation, *folders = map(Path, sys.argv[1:])
-    results, rates = read_results(evaluation, Sandbox()).tasks, defaultdict(dict)
+    results, rates = read_results(evaluation, SandboxConfig()).tasks, defaultdict(dict)
     for task in read_tasks(folders)[0]:
         rates[task.generation][task.lineage] = results[task.name]["passes"] / results[task.name]["attempts"]
     for generation, own in sorted(rates.items()):

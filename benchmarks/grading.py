@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 from statistics import median
 
-from termrise.configs.sandbox import Sandbox
+from termrise.configs.sandbox import SandboxConfig
 from termrise.envs.env import TaskEnv
 from termrise.envs.gate.gate import gate, play
 from termrise.envs.synthesis.families.generate import generate
@@ -36,7 +36,7 @@ def processor_s():
 
 
 async def measure(work, path, store):
-    task, config = read_task(Path(path)), Sandbox(kind="bubblewrap", store=store)
+    task, config = read_task(Path(path)), SandboxConfig(kind="bubblewrap", store=store)
     env = TaskEnv(task, config)
     if work == "grading":
         await env.reset()

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
-from termrise.configs.growth import Pool as PoolConfig
+from termrise.configs.growth import PoolConfig
 from termrise.envs.pool.pool import Pool
 from termrise.envs.synthesis.families.generate import generate
 from termrise.envs.tasks.read import read_task

@@ -15,11 +15,11 @@ from termrise.envs.synthesis.families.generate import generate
 from termrise.envs.synthesis.rig.rigger import Rigger
 from termrise.envs.tasks.read import read_task
 from termrise.envs.tasks.write import write_task
-from termrise.launch.cli.player import player_recipe
 from termrise.launch.cli.ranks import start_ranks
+from termrise.launch.inference import inference_recipe
 from termrise.training.rollout.loop import Job
 from termrise.training.rollout.messages import Sampling
-from termrise.training.samplers.inference import start_player
+from termrise.training.samplers.inference import start_inference
 
 GROUP, FRESH = 20, 16
 
@@ -79,10 +79,10 @@ def main():
     parser.add_argument("model")
     parser.add_argument("--out", type=Path, required=True)
     options = parser.parse_args()
-    recipe, _ = player_recipe(options.model, None, ["run.deterministic=true", "parallel.ranks=1"])
+    recipe, _ = inference_recipe(options.model, None, ["run.deterministic=true", "parallel.ranks=1"])
     tasks = [read_task(write_task(draft, options.out / "tasks")) for draft in generate(84, 1, "train")]
     privileged = recipe.model_copy(update={"rig": recipe.rig.model_copy(update={"use_reference": True})})
-    with start_ranks(recipe) as hardware, start_player(recipe, hardware, options.out) as rollouts:
+    with start_ranks(recipe) as hardware, start_inference(recipe, hardware, options.out) as rollouts:
         groups, seen = select(player := Player(rollouts, recipe, options.out / "rollouts"), tasks)
         for name, settings in (("always", recipe), ("never", recipe), ("never", privileged)):
             result = {"group": name, "use_reference": settings.rig.use_reference}

@@ -13,7 +13,7 @@ from collections import Counter
 from pathlib import Path
 from shlex import quote
 
-from termrise.configs.sandbox import Sandbox
+from termrise.configs.sandbox import SandboxConfig
 from termrise.envs.env import TaskEnv
 from termrise.envs.logs.detect import read_log
 from termrise.envs.logs.write_atif import to_atif
@@ -128,7 +128,7 @@ async def scripted(count, actions=10):
     files = {"environment/Dockerfile": File(b"FROM debian:bookworm\nWORKDIR /app\n"), "tests/test.sh": File(b"")}
     with tempfile.TemporaryDirectory() as folder:
         task = read_task(write_task(Draft("empty", "Look.", {}, files, 3600), Path(folder)))
-        env = TaskEnv(task, Sandbox(max_output_bytes=OUTPUT_BYTES))
+        env = TaskEnv(task, SandboxConfig(max_output_bytes=OUTPUT_BYTES))
         try:
             await env.reset()
             return [await attempt(env, seed, actions) for seed in range(count)]

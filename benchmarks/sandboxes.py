@@ -16,7 +16,7 @@ from statistics import fmean
 import docker
 import psutil
 
-from termrise.configs.sandbox import Sandbox
+from termrise.configs.sandbox import SandboxConfig
 from termrise.envs.env import TaskEnv
 from termrise.envs.gate.gate import play
 from termrise.envs.runtime.images.prepare import Preparer
@@ -108,7 +108,7 @@ def main():
     options = parser.parse_args()
     with docker_engine() as (host, _), tempfile.TemporaryDirectory() as folder:
         task = read_task(write_task(Draft("trivial", "Write out.txt.", {}, _FILES), Path(folder)))
-        on_image = Sandbox(kind="bubblewrap", store=f"{folder}/store", docker={"hosts": host})
+        on_image = SandboxConfig(kind="bubblewrap", store=f"{folder}/store", docker={"hosts": host})
         Preparer(on_image).prepare(task)
         bare = on_image.model_copy(update={"store": os.path.join(folder, "empty")})
         configs = {"host's programs": bare, "overlay": on_image, "docker": bare.model_copy(update={"kind": "docker"})}

@@ -3,8 +3,8 @@
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from termrise.configs.model import Model
-from termrise.configs.stages import RprStage
+from termrise.configs.model import ModelConfig
+from termrise.configs.stages import RprConfig
 from termrise.training.algorithms.batch import Batch
 from termrise.training.algorithms.update import update_actor
 from termrise.training.models.actor import Actor, load_actor, load_model
@@ -18,14 +18,14 @@ _LR = 1e-7
 
 def packed_step(name, hardware, budget, activations="keep"):
     """A function of conversations."""
-    actor = Actor(load_actor(name, hardware, Model(name=name)), hardware, activations=activations)
+    actor = Actor(load_actor(name, hardware, ModelConfig(name=name)), hardware, activations=activations)
     learner = Learner(actor, hardware, [{"params": actor.parameters(), "lr": _LR}])
 
     def step(conversations):
         batch = Batch(list(map(as_episode, conversations)), Packer(budget, hardware.device))
         advantages = torch.ones(sum(batch.lengths), device=hardware.device)
         with learner.resident():
-            assert not update_actor(learner, batch, advantages, None, RprStage(kind="rpr")).update.skipped_steps
+            assert not update_actor(learner, batch, advantages, None, RprConfig(kind="rpr")).update.skipped_steps
 
     return step
 

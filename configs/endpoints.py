@@ -14,7 +14,7 @@ def _api_root(url: HttpUrl) -> HttpUrl:
     return HttpUrl(root if "/" in root.partition("://")[2] else f"{root}/v1")
 
 
-class Endpoint(Section):
+class EndpointConfig(Section):
     KEY: ClassVar[str] = "endpoint"
 
     url: Annotated[HttpUrl, AfterValidator(_api_root)]
@@ -29,7 +29,7 @@ class Endpoint(Section):
     """Waits double, or follow `Retry-After`, up to a minute."""
 
 
-class Author(Endpoint):
+class AuthorConfig(EndpointConfig):
     KEY: ClassVar[str] = "author"
 
     concurrency: Size = 8

@@ -11,7 +11,7 @@ Effort = Literal["low", "high", "max"]
 DIRECTIONS: tuple[Direction, ...] = ("length", "scenario", "skill")
 
 
-class Pool(Section):
+class PoolConfig(Section):
     scheduler: Literal["uniform", "lineage"] = "uniform"
     """`uniform` draws every task once an epoch, with families mixed. `lineage` follows [cursors](pool.md#drawing)."""
     active: Size = 256
@@ -34,7 +34,7 @@ class Pool(Section):
         return self
 
 
-class Evolve(Section):
+class EvolveConfig(Section):
     directions: Annotated[tuple[Direction, ...], BeforeValidator(listed)] = Field(default=DIRECTIONS, min_length=1)
     """Of `length`, `scenario` and `skill`."""
     effort: Effort = "high"
@@ -50,7 +50,7 @@ class Evolve(Section):
     """Scripts that the modifier may try, for one direction."""
 
 
-class Rig(Section):
+class RigConfig(Section):
     wrappers: Names = ()
     """Those that may be used, among which can be your own. With none, the library."""
     use_reference: bool = False

@@ -6,7 +6,7 @@ from typing import Literal, Self
 
 from pydantic import Field, PrivateAttr, field_validator, model_validator
 
-from .scale import Lora
+from .scale import LoraConfig
 from .section import Count, Section, Size
 
 GPU_LOGIT_ROWS = 2048
@@ -18,7 +18,7 @@ def split_revision(source: str) -> tuple[str, str | None]:
     return (named[1], named[2]) if named else (source, None)
 
 
-class Model(Section):
+class ModelConfig(Section):
     name: str = Field(min_length=1)
     """A folder or a Hugging Face name, which may end in `@REVISION`. The model needs a chat template."""
     revision: str | None = Field(default=None, min_length=1)
@@ -38,7 +38,7 @@ class Model(Section):
     activations: Literal["keep", "recompute", "offload"] = "keep"
     """`recompute` keeps only each layer's input, for about a third more arithmetic. `offload` keeps those inputs in
     host memory."""
-    lora: Lora | None = None
+    lora: LoraConfig | None = None
     """Setting any of its keys turns LoRA on, for SFT and PPO."""
 
     _commit: str | None = PrivateAttr(None)

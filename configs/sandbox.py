@@ -7,7 +7,7 @@ from pydantic import Field
 from .section import Count, Names, Positive, Section, Size
 
 
-class Network(Section):
+class NetworkConfig(Section):
     build: str = Field(default="default", min_length=1)
     """`none`, `host`, or a Docker network. `default` is Docker's bridge, or the host's network where there is none."""
     agent: str = Field(default="none", min_length=1)
@@ -16,21 +16,21 @@ class Network(Section):
     """The same, for the tests."""
 
 
-class Docker(Section):
+class DockerConfig(Section):
     hosts: Names = ()
     """Engines' URLs, in place of Docker's own setting. A sandbox starts on the one that has the fewest."""
     spare: Count = 8
     """Containers started ahead of need, for each engine and rank."""
 
 
-class Harbor(Section):
+class HarborConfig(Section):
     environment: str = "docker"
     """Harbor's `--env`."""
     options: dict[str, Any] = Field(default_factory=dict)
     """Its `--environment-kwarg` pairs."""
 
 
-class Sandbox(Section):
+class SandboxConfig(Section):
     kind: str = "auto"
     """`auto`, `bubblewrap`, `docker`, `harbor` or your own. See [sandboxes](sandbox.md)."""
     store: str | None = Field(default=None, min_length=1)
@@ -41,9 +41,9 @@ class Sandbox(Section):
     """Whether the packages that a reference solution installs are fetched for an agent that has no network."""
     max_unpacked: Size = 100
     """How many images stay unpacked on a node for bubblewrap. Those in use are never removed."""
-    network: Network = Network()
-    docker: Docker = Docker()
-    harbor: Harbor = Harbor()
+    network: NetworkConfig = NetworkConfig()
+    docker: DockerConfig = DockerConfig()
+    harbor: HarborConfig = HarborConfig()
     pass_env: Names = ()
     """Host variables that a task's `${VAR}` may read."""
     fixed_dates: bool = False

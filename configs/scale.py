@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, HttpUrl, model_validator
 from .section import Count, Fraction, Names, Positive, Section, Size, listed
 
 
-class Lora(Section):
+class LoraConfig(Section):
     rank: Size = 16
     """Of each adapter."""
     alpha: Positive = 32.0
@@ -17,7 +17,7 @@ class Lora(Section):
     adapted."""
 
 
-class Parallel(Section):
+class ParallelConfig(Section):
     strategy: Literal["ddp", "zero2", "zero3"] = "ddp"
     """`zero2` splits gradients and optimisers, and `zero3` also weights. For SFT, actor and critic alike."""
     offload: Literal["none", "optimizer", "all"] = "none"
@@ -41,7 +41,7 @@ class Parallel(Section):
         return self
 
 
-class Vllm(Section):
+class VllmConfig(Section):
     urls: Annotated[tuple[HttpUrl, ...], BeforeValidator(listed)] = ()
     """Servers that you run, in place of termrise's own."""
     api_key_env: str = "VLLM_API_KEY"
@@ -83,7 +83,7 @@ class Vllm(Section):
         return self
 
 
-class Cluster(Section):
+class ClusterConfig(Section):
     nodes: Size = 1
     """How many."""
     gpus_per_node: Size | None = None

@@ -7,16 +7,16 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from .endpoints import Author, Endpoint
-from .growth import Evolve, Pool, Rig
-from .model import Model
+from .endpoints import AuthorConfig, EndpointConfig
+from .growth import EvolveConfig, PoolConfig, RigConfig
+from .model import ModelConfig
 from .redaction import masked
-from .sandbox import Sandbox
-from .scale import Cluster, Parallel, Vllm
+from .sandbox import SandboxConfig
+from .scale import ClusterConfig, ParallelConfig, VllmConfig
 from .section import Count, Section, Size
-from .stages import RprStage, RsrStage, SftStage, StageConfig
-from .steering import Checkpoints, OptionalSteer
-from .tasks import Eval, Tasks
+from .stages import RprConfig, RsrConfig, SftStageConfig, StageConfig
+from .steering import CheckpointsConfig, OptionalSteer
+from .tasks import EvalConfig, TasksConfig
 
 
 def _folder(path: str) -> str:
@@ -25,7 +25,7 @@ def _folder(path: str) -> str:
     return path
 
 
-class Run(Section):
+class RunConfig(Section):
     dir: Annotated[str, AfterValidator(_folder)] = Field(default="runs/default", min_length=1)
     """The run directory. A recipe that sets none gets `runs/` and its own name. Never inherited."""
     seed: Count = 0
@@ -44,7 +44,7 @@ def _off(value: Any) -> Any:
 TERMINUS = ("terminus-2", "terminus-2-xml")
 
 
-class Rollout(Section):
+class RolloutConfig(Section):
     protocol: str = "bash"
     """`bash`, `terminus-2`, `terminus-2-xml`, `tools` or your own. See [agents](agents.md)."""
     prompts: Literal["own", "harbor"] = "own"
@@ -87,7 +87,7 @@ class Rollout(Section):
         return self
 
 
-class Wandb(Section):
+class WandbConfig(Section):
     mode: Literal["auto", "offline", "disabled"] = "auto"
     """`auto` follows your own W&B settings, and is offline if you are not logged in. The others only hold more back."""
     project: str = "termrise"
@@ -101,25 +101,25 @@ def _last_part(source: str) -> str:
 class Recipe(Section):
     format_version: Literal[1] = 1
     """Of the recipe."""
-    run: Run = Run()
-    model: Model
-    tasks: Tasks = Tasks()
-    pool: Pool = Pool()
-    evolve: Evolve = Evolve()
-    rig: Rig = Rig()
-    sandbox: Sandbox = Sandbox()
-    rollout: Rollout = Rollout()
-    parallel: Parallel = Parallel()
-    vllm: Vllm = Vllm()
-    cluster: Cluster = Cluster()
+    run: RunConfig = RunConfig()
+    model: ModelConfig
+    tasks: TasksConfig = TasksConfig()
+    pool: PoolConfig = PoolConfig()
+    evolve: EvolveConfig = EvolveConfig()
+    rig: RigConfig = RigConfig()
+    sandbox: SandboxConfig = SandboxConfig()
+    rollout: RolloutConfig = RolloutConfig()
+    parallel: ParallelConfig = ParallelConfig()
+    vllm: VllmConfig = VllmConfig()
+    cluster: ClusterConfig = ClusterConfig()
     """What a dry run's [memory estimate](scaling.md#memory) assumes. A real run uses what it finds."""
-    eval: Eval = Eval()
-    endpoint: Endpoint | None = None
+    eval: EvalConfig = EvalConfig()
+    endpoint: EndpointConfig | None = None
     """For RSR's teacher, planner or judge."""
-    author: Author | None = None
+    author: AuthorConfig | None = None
     """The model that [writes tasks and wrappers](pool.md#the-author)."""
-    wandb: Wandb = Wandb()
-    checkpoints: Checkpoints = Checkpoints()
+    wandb: WandbConfig = WandbConfig()
+    checkpoints: CheckpointsConfig = CheckpointsConfig()
     steer: OptionalSteer = None
     """`true`, or any of its keys, turns [self-steering](steering.md) on."""
     stages: tuple[StageConfig, ...] = ()
@@ -131,13 +131,13 @@ class Recipe(Section):
         return self.vllm.own_gpus if self.rollout.sampler == "vllm" else 0
 
     @property
-    def sandboxes(self) -> Sandbox:
+    def sandboxes(self) -> SandboxConfig:
         """The `sandbox` section, with what `run.deterministic` adds to it."""
         return self.sandbox.model_copy(update={"fixed_dates": self.sandbox.fixed_dates or self.run.deterministic})
 
     @property
     def overlaps(self) -> bool:
-        return any(isinstance(stage, RprStage) and stage.max_staleness for stage in self.stages)
+        return any(isinstance(stage, RprConfig) and stage.max_staleness for stage in self.stages)
 
     @property
     def lockstep(self) -> bool:
@@ -156,8 +156,10 @@ class Recipe(Section):
 
     def teachers(self, stage: StageConfig) -> list[str]:
         """What a stage learns from besides the policy's own episodes."""
-        if not isinstance(stage, RsrStage):
-            return [f"the dataset {_last_part(name)}" for name in stage.data] if isinstance(stage, SftStage) else []
+        if not isinstance(stage, RsrConfig):
+            return (
+                [f"the dataset {_last_part(name)}" for name in stage.data] if isinstance(stage, SftStageConfig) else []
+            )
         model = masked(self.endpoint.model) if self.endpoint else ""
         return [
             *([f"the teacher {model}"] if stage.discovery.teacher else []),
@@ -183,11 +185,11 @@ class Recipe(Section):
         has_critic = False
         may_inherit = self.chooses_stages or bool(self.run.branch_from)
         for index, stage in enumerate(self.stages):
-            if isinstance(stage, RsrStage):
+            if isinstance(stage, RsrConfig):
                 if stage.uses_endpoint and not (self.endpoint and self.endpoint.model):
                     key = f"stages[{index}].{'discovery.teacher' if stage.discovery.teacher else 'rewrite'}"
                     raise ValueError(f"{key}: uses an endpoint; set endpoint.url and endpoint.model")
-            elif isinstance(stage, RprStage) and stage.advantage == "gae":
+            elif isinstance(stage, RprConfig) and stage.advantage == "gae":
                 key = f"stages[{index}].critic.cold_start"
                 if stage.critic.cold_start and has_critic and not self.chooses_stages:
                     raise ValueError(f"{key}: would discard the critic that an earlier stage trained; set it to false")

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from .section import Count, Fraction, Names, NonNegative, Positive, Section, Size
 
 
-class Discovery(Section):
+class DiscoveryConfig(Section):
     scaffolds: Names = Field(default=("plain", "state-machine", "retry"), min_length=1)
     """Taken in turn. Repeat a name to give it more attempts."""
     attempts: Count = 768
@@ -37,7 +37,7 @@ class Discovery(Section):
         return self
 
 
-class Rewrite(Section):
+class RewriteConfig(Section):
     enabled: bool = True
     """If not, helped successes are trained on as they are, with the help stripped."""
     planner: Literal["extract", "policy", "endpoint"] = "policy"
@@ -62,7 +62,7 @@ class Rewrite(Section):
     """Shows seven example episodes first."""
 
 
-class Tuning(Section):
+class SftConfig(Section):
     lr: Positive = 1e-5
     """It falls linearly to 0."""
     epochs: Size = 1
@@ -71,25 +71,25 @@ class Tuning(Section):
     """Over all ranks."""
 
 
-class SftStage(Tuning):
+class SftStageConfig(SftConfig):
     kind: Literal["sft"]
     data: Names = Field(min_length=1)
     """Files, folders or [Hub datasets](sources.md#data-for-sft) of
     [chats or trajectories](agents.md#a-start-for-a-weak-model)."""
 
 
-class Sft(Tuning):
+class RsrSftConfig(SftConfig):
     max_per_family: Size | None = None
     """Keeps each family's cleanest successes, before rewriting and after."""
     max_failed_commands: Count | None = None
     """Leaves out episodes with more failed turns."""
 
 
-class RsrStage(Section):
+class RsrConfig(Section):
     kind: Literal["rsr"]
-    discovery: Discovery = Discovery()
-    rewrite: Rewrite = Rewrite()
-    sft: Sft = Sft()
+    discovery: DiscoveryConfig = DiscoveryConfig()
+    rewrite: RewriteConfig = RewriteConfig()
+    sft: RsrSftConfig = RsrSftConfig()
 
     @property
     def uses_endpoint(self) -> bool:
@@ -102,7 +102,7 @@ class RsrStage(Section):
         return self
 
 
-class Critic(Section):
+class CriticConfig(Section):
     cold_start: bool = False
     """Must be true in the first stage that has a critic, and false in later ones. In a branch, true discards the
     parent's."""
@@ -124,7 +124,7 @@ class Critic(Section):
     """Critic updates a step."""
 
 
-class RprStage(Section):
+class RprConfig(Section):
     kind: Literal["rpr"]
     steps: Size = 36
     """Calibration steps count among them; warm-up steps do not."""
@@ -166,7 +166,7 @@ class RprStage(Section):
     """Towards the actor as the stage found it, which then takes a second copy in memory."""
     max_logprob_gap: Positive = 0.5
     """A larger mean gap between sampler and trainer stops the run, or under `steer` the stage."""
-    critic: Critic = Critic()
+    critic: CriticConfig = CriticConfig()
 
     def critic_only_steps(self, cold_start: bool) -> int:
         """Before the actor's first update."""
@@ -184,7 +184,7 @@ class RprStage(Section):
         return self
 
 
-class EvolveStage(Section):
+class EvolveStageConfig(Section):
     kind: Literal["evolve"]
     generations: Size = 1
     """For each lineage."""
@@ -194,17 +194,19 @@ class EvolveStage(Section):
     """A seeded choice of so many."""
 
 
-class RigStage(Section):
+class RigStageConfig(Section):
     kind: Literal["rig"]
     max_tasks: Size = 64
     """Of those whose latest outcomes were all alike."""
 
 
-StageConfig = Annotated[RsrStage | RprStage | SftStage | EvolveStage | RigStage, Field(discriminator="kind")]
+StageConfig = Annotated[
+    RsrConfig | RprConfig | SftStageConfig | EvolveStageConfig | RigStageConfig, Field(discriminator="kind")
+]
 STAGE_KINDS: dict[str, type[Section]] = {
-    "rsr": RsrStage,
-    "rpr": RprStage,
-    "sft": SftStage,
-    "evolve": EvolveStage,
-    "rig": RigStage,
+    "rsr": RsrConfig,
+    "rpr": RprConfig,
+    "sft": SftStageConfig,
+    "evolve": EvolveStageConfig,
+    "rig": RigStageConfig,
 }

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, model_validator
 from .section import Fraction, NonNegative, Positive, Section, Share, Size
 
 
-class Checkpoints(Section):
+class CheckpointsConfig(Section):
     every_s: NonNegative = 600.0
     """A stage that trains saves after the first step that ends so long after its last
     [checkpoint](runs.md#resuming)."""
@@ -15,7 +15,7 @@ class Checkpoints(Section):
     """How many of the newest are kept. With 1, a damaged one has nothing but the stage's start to fall back to."""
 
 
-class Steer(Section):
+class SteerConfig(Section):
     max_minutes: Positive | None = None
     """A budget for the whole run. With either budget, the run chooses its stages."""
     max_episodes: Size | None = None
@@ -46,4 +46,4 @@ def _switched(value: Any) -> Any:
     return {} if value is True else None if value is False else value
 
 
-OptionalSteer = Annotated[Steer | None, BeforeValidator(_switched)]
+OptionalSteer = Annotated[SteerConfig | None, BeforeValidator(_switched)]

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from .section import Count, Fraction, Names, Positive, Section, Share, Size
 
 
-class Builtin(Section):
+class BuiltinConfig(Section):
     families: Names = ()
     """Which trained families to generate. With none, all 28."""
     seed: Count = 0
@@ -24,7 +24,7 @@ class Builtin(Section):
     """Instances of families that training never shows."""
 
 
-class Suite(Section):
+class SuiteConfig(Section):
     path: Names = Field(min_length=1)
     """One source or a list."""
     repeats: Size | None = None
@@ -36,7 +36,7 @@ class Suite(Section):
         return {"path": value} if isinstance(value, str | list | tuple) else value
 
 
-class Tasks(Section):
+class TasksConfig(Section):
     path: Names = ("builtin",)
     """One [source](sources.md) or a list: folders, Parquet files, git URLs, Hub or Harbor datasets, or `builtin`."""
     weights: tuple[Positive, ...] = ()
@@ -49,7 +49,7 @@ class Tasks(Section):
     """Held-out folders to steer by. Their lineages are kept out of training."""
     test_path: Names = ()
     """The same, to report on. Each of several is a [suite](pool.md#test-suites), with a row of its own."""
-    suites: dict[str, Suite] = Field(default_factory=dict)
+    suites: dict[str, SuiteConfig] = Field(default_factory=dict)
     """More test suites, by name. Each is a source, or has `path` and `repeats`."""
     validation_share: Share = 0.0
     """Without such a folder, this share is [split off](pool.md#splits) by a stable hash: never none or all."""
@@ -59,13 +59,13 @@ class Tasks(Section):
     """A near copy of a held-out task is [left out](pool.md#overlap) if they share so many words in a row."""
     infer_families: bool = True
     """A source whose tasks all have one family is [divided by topic](pool.md#families)."""
-    builtin: Builtin = Builtin()
+    builtin: BuiltinConfig = BuiltinConfig()
 
     @property
     def held_out_paths(self) -> list[str]:
         return [*self.test_path, *(path for each in self.suites.values() for path in each.path), *self.validation_path]
 
-    def repeats_of(self, suite: str, config: "Eval") -> int:
+    def repeats_of(self, suite: str, config: "EvalConfig") -> int:
         return (self.suites[suite].repeats if suite in self.suites else None) or config.repeats
 
     @model_validator(mode="after")
@@ -75,7 +75,7 @@ class Tasks(Section):
         return self
 
 
-class Eval(Section):
+class EvalConfig(Section):
     temperature: Positive = 1.0
     """The same for every stage."""
     top_p: Fraction = 1.0

@@ -1,4 +1,4 @@
-"""The Env seam, and its plain implementation: a task in a sandbox."""
+"""The Env interface, and its plain implementation: a task in a sandbox."""
 
 import time
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from ..configs.errors import Outage, SandboxError
-from ..configs.sandbox import Sandbox as SandboxConfig
+from ..configs.sandbox import SandboxConfig
 from .attempts.attempt import Attempt, open_attempt
 from .runtime import scratch
 from .sandbox.contract import CommandResult, failure

@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass
 
 from engine import BASE
-from termrise.configs.sandbox import Sandbox
+from termrise.configs.sandbox import SandboxConfig
 from termrise.envs.env import TaskEnv
 from termrise.envs.gate.gate import gate, play
 from termrise.envs.runtime.images.prepare import Preparer
@@ -19,9 +19,9 @@ class Box:
 
     def config(self, task, **keys):
         if self.name == "host":
-            return Sandbox(kind="bubblewrap", **keys)
+            return SandboxConfig(kind="bubblewrap", **keys)
         kind = "bubblewrap" if self.name == "overlay" else self.name
-        config = Sandbox(
+        config = SandboxConfig(
             **{"kind": kind, "store": self.store, "images": {"*": BASE}, "docker": {"hosts": self.engine}} | keys
         )
         if self.name == "overlay":

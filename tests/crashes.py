@@ -6,7 +6,7 @@ from unittest.mock import patch
 import pytest
 
 from scripted import read_lines
-from termrise.training.run.metrics import Tracker
+from termrise.training.run.metrics import MetricsLogger
 
 EVERY_STEP = "checkpoints.every_s=0"
 
@@ -21,12 +21,12 @@ def crash():
 
 @contextmanager
 def after_row(step, act=crash, raises=Crash):
-    def log(tracker, *arguments, original=Tracker.log, **options):
+    def log(tracker, *arguments, original=MetricsLogger.log, **options):
         original(tracker, *arguments, **options)
         if tracker.step == step + 1:
             act()
 
-    with patch.object(Tracker, "log", log), pytest.raises(raises):
+    with patch.object(MetricsLogger, "log", log), pytest.raises(raises):
         yield
 
 

@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 
 from termrise.envs.pool.scheduler import Entry
 from termrise.envs.storage import write_record
-from termrise.envs.synthesis.evolve.evolver import Birth, Try
+from termrise.envs.synthesis.evolve.evolver import EvolutionResult, Try
 from termrise.envs.trajectory import Check, Trajectory, Turn, Verdict
 from termrise.training.evaluation.intervals import paired_difference, wilson
 from termrise.training.run.run_dir import append_records
@@ -79,7 +79,7 @@ def _write_growth(folder):
     tasks = [Entry("root", "", MARKUP, "root"), Entry("child", "", MARKUP, "root", 1), Entry("lone", "", "f", "lone")]
     outcomes = {"root": {"pass": 3, "fail": 1, "helped_pass": 9}, "child": {"fail": 2, "error": 1}}
     write_record(folder / "pool.json", {"columns": Entry._fields, "tasks": tasks, "outcomes": outcomes})
-    birth = Birth("root", (Try("scenario", MARKUP), Try("length"))).record() | {"child": "child"}
+    birth = EvolutionResult("root", (Try("scenario", MARKUP), Try("length"))).record() | {"child": "child"}
     append_records(folder / "births.jsonl", [birth])
     rigged = {"name": "lone", "decision": "accepted", "wrappers": [MARKUP], "before": 0.0, "after": 0.5, "rollouts": 8}
     append_records(folder / "rigging.jsonl", [rigged])

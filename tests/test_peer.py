@@ -119,7 +119,7 @@ def test_trl_sees_termrises_prompt_and_trains_on_generated_tokens_only(helped, t
 
     from benchmarks.peer import grpo
     from termrise.configs.loader import load_recipe
-    from termrise.configs.stages import RprStage
+    from termrise.configs.stages import RprConfig
     from termrise.envs.synthesis.families.generate import generate
     from termrise.envs.tasks.read import read_task
     from termrise.envs.tasks.write import write_task
@@ -150,7 +150,7 @@ def test_trl_sees_termrises_prompt_and_trains_on_generated_tokens_only(helped, t
     monkeypatch.setattr(GRPOTrainer, "_get_per_token_logps_and_entropies", scored)
     monkeypatch.setattr(grpo.Player, "__call__", recorded)
     monkeypatch.setitem(grpo.REWARDS, "spr", lambda *_: next(rewards))  # a random model's would all be equal
-    algorithm = RprStage(kind="rpr", advantage="grpo", tasks_per_step=1, rollouts_per_task=4, actor_lr=1e-3)
+    algorithm = RprConfig(kind="rpr", advantage="grpo", tasks_per_step=1, rollouts_per_task=4, actor_lr=1e-3)
     setup = grpo.Setup(str(tiny_folder), algorithm, [1e-9], helped, skip_flat=True)
     grpo.train(recipe, setup, [task], {task.name: 1}, cpu, tmp_path)
 

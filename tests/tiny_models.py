@@ -7,7 +7,7 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
 from scripted import episode
-from termrise.configs.model import Model
+from termrise.configs.model import ModelConfig
 from termrise.training.algorithms.batch import Batch
 from termrise.training.models.actor import Actor, load_actor
 from termrise.training.models.packing import Packer
@@ -53,7 +53,7 @@ def save_tiny(kind, folder, tokenizer=None, seed=0):
 
 
 def actor_from(folder, hardware, **keys):
-    return load_actor(str(folder), hardware, Model(name=str(folder), **keys))
+    return load_actor(str(folder), hardware, ModelConfig(name=str(folder), **keys))
 
 
 @torch.no_grad()

@@ -13,7 +13,7 @@ from transformers import AutoTokenizer
 
 from scripted import MODEL, episode
 from termrise.configs.schema import Recipe
-from termrise.configs.stages import RprStage, Sft
+from termrise.configs.stages import RprConfig, RsrSftConfig
 from termrise.envs.progress import no_progress
 from termrise.training.algorithms.batch import Batch
 from termrise.training.algorithms.update import update_actor, update_critic
@@ -22,8 +22,8 @@ from termrise.training.models.actor import Actor
 from termrise.training.models.critic import Critic
 from termrise.training.models.hardware import open_hardware
 from termrise.training.models.weights import Weights
-from termrise.training.run.metrics import Tracker
-from termrise.training.stage import Context, State
+from termrise.training.run.metrics import MetricsLogger
+from termrise.training.stage import StageContext, State
 from termrise.training.stages.sft import trainer as sft
 
 # Five, so that they divide among neither two ranks nor three minibatches. One has more than a chunk of logits.
@@ -48,14 +48,14 @@ def run_updates(recipe, hardware):
 def run_sft(recipe, hardware):
     context = _context(recipe, hardware)
     model, examples = context.load_actor(State(recipe.model.name)), [sft.example(e.segments[0]) for e in EPISODES]
-    with _recording(sft) as gradients, sft.fine_tuned(model, examples, Sft(lr=1e-4, batch_size=4), context):
+    with _recording(sft) as gradients, sft.fine_tuned(model, examples, RsrSftConfig(lr=1e-4, batch_size=4), context):
         return {"gradients": gradients, "weights": _weights(model, hardware)}
 
 
 def run_ppo(recipe, hardware):
     context = _context(recipe, hardware)
     hardware, model, results = context.hardware, context.load_actor(State(recipe.model.name)), {}
-    config = RprStage(kind="rpr", minibatches=3, critic={"minibatches": 3})
+    config = RprConfig(kind="rpr", minibatches=3, critic={"minibatches": 3})
     layers = 1 + recipe.model.freeze_layers
     modules = (
         Critic.start(model, layers, hardware, recipe.model),
@@ -95,8 +95,11 @@ def distance(gradient, expected):
 
 def _context(recipe, hardware):
     template = SimpleNamespace(tokenizer=AutoTokenizer.from_pretrained(MODEL))
-    rollouts, tracker = SimpleNamespace(policy=SimpleNamespace(template=template)), Tracker(None, (), None, no_progress)
-    return Context("stage", Path(), recipe, replace(hardware, parallel=recipe.parallel), None, rollouts, tracker)
+    rollouts, tracker = (
+        SimpleNamespace(policy=SimpleNamespace(template=template)),
+        MetricsLogger(None, (), None, no_progress),
+    )
+    return StageContext("stage", Path(), recipe, replace(hardware, parallel=recipe.parallel), None, rollouts, tracker)
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """The one process group of a run.
 
 Every rank runs the same stages on the same tasks and seeds, and does its share of rollouts and of each update.
-The lead alone writes the record.
+The main process alone writes the record.
 """
 
 import heapq
@@ -36,11 +36,11 @@ class Ranks:
     """A gloo group for waiting, since an episode can outlast NCCL's timeout."""
 
     @property
-    def lead(self) -> bool:
+    def is_main_process(self) -> bool:
         return self.rank == 0
 
     @property
-    def node_lead(self) -> int:
+    def local_main_rank(self) -> int:
         """The first rank on this rank's node."""
         return self.nodes.index(self.nodes[self.rank])
 
@@ -52,9 +52,9 @@ class Ranks:
         dist.all_gather_object(values, value, self.patient)
         return values
 
-    def on_lead(self, work: Callable[[], T]) -> T:
-        """Runs `work` on the lead while the others wait, and gives all its result."""
-        box: list[Any] = [work() if self.lead else None]
+    def on_main_process(self, work: Callable[[], T]) -> T:
+        """Runs `work` on the main process while the others wait, and gives all its result."""
+        box: list[Any] = [work() if self.is_main_process else None]
         if self.size > 1:
             dist.broadcast_object_list(box, 0, self.patient)
         return box[0]

@@ -1,4 +1,4 @@
-"""The Stage seam: `run(state) -> state`, and what a stage is given to work with."""
+"""The Stage interface: `run(state) -> state`, and what a stage is given to work with."""
 
 import json
 import logging
@@ -19,7 +19,7 @@ from ..envs.seeds import derive_seed
 from ..envs.tasks.task import Split, Task
 from .data.gating import Gating
 from .data.splits import refuse_edits_since_reading
-from .evaluation.evaluate import Attempt, Suites, evaluate
+from .evaluation.evaluate import Suites, TrialResult, evaluate
 from .models.actor import load_actor, write_actor
 from .models.architecture import has_plain_attention
 from .models.hardware import Hardware
@@ -29,16 +29,16 @@ from .rollout.episode import Episode
 from .rollout.loop import TEACHER, Job
 from .rollout.policy import TokenPolicy
 from .rollout.scaffolds import Scaffold
-from .rollout.stream import Pending, Rollouts
+from .rollout.stream import RolloutFuture, Rollouts
 from .run import teachers
-from .run.checkpoints import Checkpoints, shared_draft
-from .run.checksums import seal
-from .run.metrics import Tracker
+from .run.checkpoints import CheckpointManager, shared_draft
+from .run.checksums import write_checksums
+from .run.metrics import MetricsLogger
 from .run.run_dir import State, append_records, shared_settings
 from .run.trained_on import TrainedOn, carried_by
 from .steering.decisions import Decision
 
-__all__ = ["Context", "Stage", "State"]
+__all__ = ["Stage", "StageContext", "State"]
 _log = logging.getLogger(__name__)
 
 
@@ -51,14 +51,14 @@ class Stage(Protocol):
 
 
 @dataclass(frozen=True)
-class Context:
+class StageContext:
     name: str
     folder: Path
     recipe: Recipe
     hardware: Hardware
     pool: Pool
     rollouts: Rollouts[TokenPolicy]
-    tracker: Tracker
+    tracker: MetricsLogger
     splits: Mapping[Split, Sequence[Task]] = field(default_factory=dict)
     """Those that are held out."""
     taught_by: Sequence[str] = ()
@@ -92,12 +92,12 @@ class Context:
 
     @cached_property
     def _trained_on(self) -> TrainedOn:
-        """Only the lead's."""
+        """Only the main process's."""
         return TrainedOn(self.folder)
 
     @cached_property
-    def checkpoints(self) -> Checkpoints:
-        return Checkpoints(self.folder, self.recipe.checkpoints, self.hardware.ranks)
+    def checkpoints(self) -> CheckpointManager:
+        return CheckpointManager(self.folder, self.recipe.checkpoints, self.hardware.ranks)
 
     def seed(self, *parts: object) -> int:
         return derive_seed(self.recipe.run.seed, self.name, *parts)
@@ -106,15 +106,15 @@ class Context:
         self.keep_episodes(episodes := self.collect(jobs, self.rollouts.submit(jobs, on_done)))
         return episodes
 
-    def evaluate(self, splits: Iterable[Split], label: str = "") -> list[Attempt]:
+    def evaluate(self, splits: Iterable[Split], label: str = "") -> list[TrialResult]:
         """`label` names the weights, unless they are the stage's last."""
         tasks, name = {split: self.splits[split] for split in splits}, f"{self.name} {label}".strip()
-        self.hardware.ranks.on_lead(lambda: refuse_edits_since_reading(self.held_out, self.recipe.run.dir))
+        self.hardware.ranks.on_main_process(lambda: refuse_edits_since_reading(self.held_out, self.recipe.run.dir))
         attempts = evaluate(tasks, self.suites, self.recipe, self.rollouts, self.tracker.progress, name)
         self._prove(attempt.episode for attempt in attempts)
         return attempts
 
-    def collect(self, jobs: Sequence[Job], pending: Pending[Episode]) -> list[Episode]:
+    def collect(self, jobs: Sequence[Job], pending: RolloutFuture[Episode]) -> list[Episode]:
         """Waits for training tasks, and records their outcomes in the pool."""
         with self.tracker.timed("rollout"):
             episodes = pending.result()
@@ -132,14 +132,14 @@ class Context:
 
     def keep_episodes(self, episodes: Sequence[Episode], notes: Mapping[Episode, dict[str, Any]] | None = None) -> None:
         step, notes = self.tracker.step, notes or {}
-        if self.hardware.ranks.lead:
+        if self.hardware.ranks.is_main_process:
             self._trained_on.add_tasks(map(self.pool.task, dict.fromkeys(e.trajectory.task for e in episodes)))
         self.keep("episodes", ({"step": step, **notes.get(episode, {}), **episode.record()} for episode in episodes))
         self.keep_trajectories("episodes", episodes)
 
     def keep_chat(self, messages: Sequence[str]) -> None:
         """Notes that a dataset's row is trained on. `messages` are as for `overlap.asked_in`."""
-        if self.hardware.ranks.lead:
+        if self.hardware.ranks.is_main_process:
             self._trained_on.add_chats([chat_fingerprint(messages)])
 
     def decide(self, decision: Decision) -> None:
@@ -148,7 +148,7 @@ class Context:
 
     def keep_trajectories(self, name: str, episodes: Sequence[Episode]) -> None:
         """As ATIF, a document a line."""
-        if self.hardware.ranks.lead:
+        if self.hardware.ranks.is_main_process:
             # A resumed stage does not know which of its teachers played an episode that it has kept.
             noted, role = teachers.noted_teachers(self.folder), teachers.TEACHER
             teacher = " or ".join(text.removeprefix(role) for text in noted if text.startswith(role))
@@ -158,7 +158,7 @@ class Context:
                     file.write(json.dumps(episode.atif(model)) + "\n")
 
     def keep(self, name: str, records: Iterable[dict[str, Any]]) -> None:
-        if self.hardware.ranks.lead:
+        if self.hardware.ranks.is_main_process:
             append_records(self.folder / f"{name}.jsonl", records)
 
     def report_rows(self, tally: Tally, phase: str) -> None:
@@ -190,17 +190,17 @@ class Context:
 
         def write(folder: Path) -> None:
             write_actor(weights, tokenizer, folder, record)
-            if self.hardware.ranks.lead:
+            if self.hardware.ranks.is_main_process:
                 carried = carried_by(self.actor or self.recipe.model.name, self.recipe.model)
                 (carried | self._trained_on.fingerprints).write(folder)
 
         return str(self.save("actor", write))
 
     def save(self, name: str, write: Callable[[Path], None]) -> Path:
-        """All ranks call `write`, of which the lead's fills a folder. It appears whole or not at all."""
+        """All ranks call `write`, of which the main process's fills a folder. It appears whole or not at all."""
         with shared_draft(path := self.folder / name, self.hardware.ranks) as draft:
             write(draft)
-            seal(draft, "*.safetensors", self.hardware.ranks)
+            write_checksums(draft, "*.safetensors", self.hardware.ranks)
         return path
 
     def checkpoint(
@@ -214,7 +214,7 @@ class Context:
 
         def fill(folder: Path) -> None:
             write(folder)
-            self.hardware.ranks.on_lead(lambda: self.pool.save(folder / "pool.json", self.folder.parent.parent))
+            self.hardware.ranks.on_main_process(lambda: self.pool.save(folder / "pool.json", self.folder.parent.parent))
 
         version, others = self.rollouts.policy.sampler.version, [str(path.relative_to(self.folder)) for path in needs]
         about = {"next_row": self.tracker.step, "weights_version": version, "position": position, "needs": others}

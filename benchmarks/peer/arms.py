@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from termrise.configs.errors import MachineError, UserError
 from termrise.configs.loader import dump_recipe, load_recipe
 from termrise.configs.schema import Recipe
-from termrise.configs.stages import RprStage
+from termrise.configs.stages import RprConfig
 from termrise.envs.folders import refuse_changes
 from termrise.envs.storage import read_record, write_record, write_text
 
@@ -144,13 +144,13 @@ class Benchmark:
             raise UserError(f"{actor}: missing; termrise's run must have a stage rsr-1, and stay where it was")
         return str(actor)
 
-    def _rpr(self) -> RprStage:
+    def _rpr(self) -> RprConfig:
         stages = *self.recipe().stages, *load_recipe("quickstart", []).stages
-        return next(stage for stage in stages if isinstance(stage, RprStage))
+        return next(stage for stage in stages if isinstance(stage, RprConfig))
 
-    def _algorithm(self, tasks: int, lr: float) -> RprStage:
+    def _algorithm(self, tasks: int, lr: float) -> RprConfig:
         taken = self._rpr().model_dump(include={"reward", "divisors", "temperature", "weight_decay", "max_grad_norm"})
-        return RprStage(
+        return RprConfig(
             kind="rpr", advantage="grpo", tasks_per_step=tasks, rollouts_per_task=_ROLLOUTS, actor_lr=lr, **taken
         )
 

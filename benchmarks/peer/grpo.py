@@ -17,7 +17,7 @@ from trl import GRPOConfig, GRPOTrainer
 
 from termrise.configs.plugins import resolve
 from termrise.configs.schema import Recipe
-from termrise.configs.stages import RprStage
+from termrise.configs.stages import RprConfig
 from termrise.envs.pool.pool import Pool
 from termrise.envs.seeds import derive_seed
 from termrise.envs.storage import stamped
@@ -46,7 +46,7 @@ _MICRO_BATCH = 4  # TRL sorts a step's rows by length, so a small one holds litt
 @dataclass(frozen=True)
 class Setup:
     model: str
-    algorithm: RprStage
+    algorithm: RprConfig
     """The batch, reward, temperature and optimizer, as termrise would take them."""
     moments_s: Sequence[float]
     """A checkpoint is saved after the step that passes each. The last ends the training."""

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ...configs.errors import SandboxError
 from ...configs.plugins import resolve
-from ...configs.sandbox import Sandbox as SandboxConfig
+from ...configs.sandbox import SandboxConfig
 from ..paths import absolute, within
 from ..runtime.variables import expand
 from ..sandbox.bubblewrap import Bubblewrap

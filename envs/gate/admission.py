@@ -10,7 +10,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from ...configs.errors import MachineError, UserError
-from ...configs.sandbox import Sandbox as SandboxConfig
+from ...configs.sandbox import SandboxConfig
 from ...configs.schema import Recipe
 from ..concurrency import sandboxes_at_once
 from ..dedup.overlap import Overlap
@@ -23,7 +23,7 @@ from ..storage import write_record
 from ..tasks.read import Broken
 from ..tasks.task import Split, Task
 from ..wrappers.stack import with_chained
-from .gate import REPEATS, Admission, gate
+from .gate import REPEATS, ValidationResult, gate
 
 _log = logging.getLogger(__name__)
 _NAMED = 10
@@ -31,7 +31,7 @@ _OUTAGE_WAITS_S = (0.0, 5.0, 30.0)
 UNPREPARED = "it cannot be prepared"
 
 
-class Admitter:
+class TaskValidator:
     """Serves one event loop. The tasks named in `generated` get only the gate's basic checks."""
 
     def __init__(self, config: SandboxConfig, generated: Collection[str] = ()) -> None:
@@ -39,9 +39,9 @@ class Admitter:
         self._slots = asyncio.Semaphore(sandboxes_at_once())
         self._builds = ThreadPoolExecutor(sandboxes_at_once(), "prepare")
 
-    async def admit(self, task: Task) -> Admission:
+    async def admit(self, task: Task) -> ValidationResult:
         if problem := await self.prepare(task):
-            return Admission(task.name, False, problem)
+            return ValidationResult(task.name, False, problem)
         for wait_s in _OUTAGE_WAITS_S:
             await asyncio.sleep(wait_s)
             async with self._slots:
@@ -92,15 +92,15 @@ def admit(
     splits = {s: [t if s == "train" else t.bare for t in group if t.name not in reasons] for s, group in splits.items()}
     tasks = [task for group in splits.values() for task in group]
 
-    async def admit_all() -> list[Admission]:
-        async def one(task: Task) -> Admission:
-            admission = await admitter.admit(task)
+    async def admit_all() -> list[ValidationResult]:
+        async def one(task: Task) -> ValidationResult:
+            admission = await validator.admit(task)
             advance()
             return admission
 
         return await asyncio.gather(*map(one, tasks))
 
-    with closing(Admitter(recipe.sandboxes, generated)) as admitter, progress("gate", len(tasks)) as advance:
+    with closing(TaskValidator(recipe.sandboxes, generated)) as validator, progress("gate", len(tasks)) as advance:
         admissions = asyncio.run(admit_all())
     if record:
         write_record(record, {"gated": list(map(asdict, admissions)), "unread": list(map(asdict, broken))})
@@ -120,7 +120,7 @@ def refuse_empty(admitted: Mapping[Split, Sequence[Task]], recipe: Recipe) -> No
             raise UserError(f"tasks.path: the gate admitted no {split} task; `termrise tasks check` gives the reasons")
 
 
-def report(admissions: Sequence[Admission], broken: Sequence[Broken], record: Path | None) -> None:
+def report(admissions: Sequence[ValidationResult], broken: Sequence[Broken], record: Path | None) -> None:
     """With a `record`, which has them all, only the first few that are skipped are named."""
     usable = [each for each in admissions if each.ok or each.fit_unwrapped]
     for each in (each for each in admissions if each.fit_unwrapped):

@@ -4,16 +4,16 @@ import re
 import sys
 
 from ..tasks.task import Step
-from ..verifier.allowlist import Guide
+from ..verifier.allowlist import VerifierAllowlist
 from ..verifier.suite import mentions, read_suite
 
 _NOT_FOUND = re.compile(r"(?m)^/tests/\S+: (?:line )?\d+: ([\w.+-]+): (?:command )?not found")
 _RUNNERS = {"bats", "jest", "mocha", "vitest", "rspec", "go", "cargo", "mvn", "gradle", "prove", "shunit2", "Rscript"}
 
 
-def why_never_passes(step: Step, guide: Guide, shipped: set[str]) -> str:
+def why_never_passes(step: Step, allowlist: VerifierAllowlist, shipped: set[str]) -> str:
     """For a task without a reference, from its run untouched. `shipped` names the files that come with the task."""
-    suite, evidence = read_suite(step.tests), guide.evidence
+    suite, evidence = read_suite(step.tests), allowlist.evidence
 
     def is_work(name: str) -> bool:
         """Whether the agent is to write, mend or install it."""
@@ -31,10 +31,10 @@ def why_never_passes(step: Step, guide: Guide, shipped: set[str]) -> str:
             return f"its tests use the fixture {detail}, which nothing defines"
         if kind == "name" and not _may_get_any_name(step):
             return f"its tests are broken: NameError: {detail}"
-    if evidence.source == "guard" and not guide.untouched.total and not evidence.uncollected:
+    if evidence.source == "guard" and not allowlist.untouched.total and not evidence.uncollected:
         own_tests = not suite.tests and re.search(r"\btests?\b|test_", step.instruction)
-        return "" if own_tests or guide.known.tests else "pytest finds no test to run"
-    for program in _NOT_FOUND.findall(guide.untouched.output) if evidence.source != "guard" else ():
+        return "" if own_tests or allowlist.known.tests else "pytest finds no test to run"
+    for program in _NOT_FOUND.findall(allowlist.untouched.output) if evidence.source != "guard" else ():
         on_tests = re.search(rf"(?m)\b{re.escape(program)}\b.*(/tests\b|TEST_DIR)", step.tests.shell_text)
         if (program in _RUNNERS or on_tests) and not is_work(program):
             return f"its tests run {program}, which the image lacks and the instruction does not name"

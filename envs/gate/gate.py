@@ -6,14 +6,14 @@ from contextlib import AsyncExitStack
 from dataclasses import asdict, dataclass, replace
 
 from ...configs.errors import Outage, SandboxError, UserError
-from ...configs.sandbox import Sandbox as SandboxConfig
+from ...configs.sandbox import SandboxConfig
 from ..concurrency import sandboxes_at_once
 from ..env import TaskEnv
-from ..sandbox.cache import Memory
+from ..sandbox.cache import TaskCache
 from ..sandbox.choice import choose
 from ..tasks.task import Script, Task
 from ..trajectory import Verdict
-from ..verifier.allowlist import Guide, guides_of
+from ..verifier.allowlist import VerifierAllowlist, allowlists_of
 from ..verifier.report import NO_NETWORK
 from ..wrappers.kinds import WrapperError
 from ..wrappers.stack import open_env
@@ -27,7 +27,7 @@ _UNSOLVED = "the reference solution does not pass"
 
 
 @dataclass(frozen=True)
-class Admission:
+class ValidationResult:
     name: str
     ok: bool
     reason: str = ""
@@ -85,7 +85,7 @@ def _explained(verdict: Verdict, output: str, config: SandboxConfig) -> Verdict:
     return replace(verdict, reason=f"{verdict.reason}; {fix}")
 
 
-async def gate(task: Task, config: SandboxConfig, repeats: int = REPEATS, fresh: bool = False) -> Admission:
+async def gate(task: Task, config: SandboxConfig, repeats: int = REPEATS, fresh: bool = False) -> ValidationResult:
     """The audit, whose findings are remembered. With no `repeats`, one run each of nothing and the reference."""
     admission = await _gate_bare(task.bare, config, repeats, fresh)
     if admission.ok and task.wrappers and (reason := await idle_passes(task, config) or await unsolved(task, config)):
@@ -117,22 +117,22 @@ async def unsolved(task: Task, config: SandboxConfig) -> str:
     )
 
 
-async def _gate_bare(task: Task, config: SandboxConfig, repeats: int, fresh: bool) -> Admission:
+async def _gate_bare(task: Task, config: SandboxConfig, repeats: int, fresh: bool) -> ValidationResult:
     where = ""
     try:
         choice = choose(task, config)
         where = f"{choice.kind}: {choice.why}"
-        memory = Memory(task, config, f"audits/{repeats}")
-        if not fresh and (kept := memory.recall()):
-            return replace(Admission(**kept), name=task.name, sandbox=where)
+        cache = TaskCache(task, config, f"audits/{repeats}")
+        if not fresh and (kept := cache.recall()):
+            return replace(ValidationResult(**kept), name=task.name, sandbox=where)
         found = await (_audit(task, config, repeats, fresh) if repeats else _quickly(task, config))
         admission = replace(found, sandbox=where)
     except _Unfit as error:
-        admission = Admission(task.name, False, str(error), sandbox=where)
+        admission = ValidationResult(task.name, False, str(error), sandbox=where)
     except (_Rejected, UserError, SandboxError, OSError) as error:
         outage = isinstance(error, Outage | OSError) or _HOST_FAILED in str(error)
-        return Admission(task.name, False, str(error), sandbox=where, transient=outage)
-    memory.keep(asdict(admission))
+        return ValidationResult(task.name, False, str(error), sandbox=where, transient=outage)
+    cache.keep(asdict(admission))
     return admission
 
 
@@ -143,13 +143,13 @@ def gate_all(
     repeats: int = REPEATS,
     fresh: bool = False,
     generated: Collection[str] = (),
-) -> list[Admission]:
+) -> list[ValidationResult]:
     """The tasks named in `generated` get only the basic checks, since their families are audited as a whole."""
 
-    async def run() -> list[Admission]:
+    async def run() -> list[ValidationResult]:
         slots = asyncio.Semaphore(sandboxes_at_once())
 
-        async def one(task: Task) -> Admission:
+        async def one(task: Task) -> ValidationResult:
             async with slots:
                 admission = await gate(task, config, 0 if task.name in generated else repeats, fresh)
             on_done()
@@ -160,7 +160,7 @@ def gate_all(
     return asyncio.run(run())
 
 
-async def _quickly(task: Task, config: SandboxConfig) -> Admission:
+async def _quickly(task: Task, config: SandboxConfig) -> ValidationResult:
     """For one step whose tests leave no trace, a single sandbox serves both checks."""
     env, reference = TaskEnv(task, config), task.steps[0].solution
     try:
@@ -168,43 +168,45 @@ async def _quickly(task: Task, config: SandboxConfig) -> Admission:
         if reference and (await env.verify()).outcome == "fail":
             await env.play(reference)
             if (solved := await env.verify()).success:
-                return Admission(task.name, True, proven=True, checks=solved.total)
+                return ValidationResult(task.name, True, proven=True, checks=solved.total)
     finally:
         await env.close()
-    return _basics(task, await _guides(task, config, False), config)  # which gives the reason
+    return _basics(task, await _allowlists(task, config, False), config)  # which gives the reason
 
 
-async def _guides(task: Task, config: SandboxConfig, fresh: bool) -> list[Guide]:
+async def _allowlists(task: Task, config: SandboxConfig, fresh: bool) -> list[VerifierAllowlist]:
     try:
-        return await guides_of(task, config, fresh)
+        return await allowlists_of(task, config, fresh)
     except SandboxError as error:
         raise _Rejected(_describe(error)) from error
 
 
-def _basics(task: Task, guides: Sequence[Guide], config: SandboxConfig) -> Admission:
+def _basics(task: Task, allowlists: Sequence[VerifierAllowlist], config: SandboxConfig) -> ValidationResult:
     """A later step may hold of itself once the earlier ones are done."""
-    if all(guide.untouched.success for guide in guides):
+    if all(allowlist.untouched.success for allowlist in allowlists):
         raise _Unfit("doing nothing passes")
-    for step, guide in zip(task.steps, guides, strict=True):
-        if guide.untouched.outcome == "error":
-            raise _Rejected(f"error when untouched: {guide.untouched.reason}")
+    for step, allowlist in zip(task.steps, allowlists, strict=True):
+        if allowlist.untouched.outcome == "error":
+            raise _Rejected(f"error when untouched: {allowlist.untouched.reason}")
         if not task.has_reference:
             shipped = {path.name for path in task.path.rglob("*") if "tests" not in path.relative_to(task.path).parts}
-            if step is task.steps[0] and (defect := why_never_passes(step, guide, shipped)):
+            if step is task.steps[0] and (defect := why_never_passes(step, allowlist, shipped)):
                 raise _Unfit(f"no solution can pass: {defect}")
-        elif len(guides) == 1 and guide.solved:
-            _require_pass(_explained(guide.solved, guide.solution_output, config), guide.solution_output, _UNSOLVED)
-    checks = sum(guide.known.total for guide in guides)
+        elif len(allowlists) == 1 and allowlist.solved:
+            _require_pass(
+                _explained(allowlist.solved, allowlist.solution_output, config), allowlist.solution_output, _UNSOLVED
+            )
+    checks = sum(allowlist.known.total for allowlist in allowlists)
     if not task.has_reference:
-        return Admission(task.name, True, "unproven: it has no reference solution", checks=checks)
-    return Admission(task.name, True, proven=True, checks=checks)
+        return ValidationResult(task.name, True, "unproven: it has no reference solution", checks=checks)
+    return ValidationResult(task.name, True, proven=True, checks=checks)
 
 
-async def _audit(task: Task, config: SandboxConfig, repeats: int, fresh: bool) -> Admission:
+async def _audit(task: Task, config: SandboxConfig, repeats: int, fresh: bool) -> ValidationResult:
     if leak := await find_leak(task, config):
         raise _Unfit(leak)
-    admission = _basics(task, guides := await _guides(task, config, fresh), config)
-    if len(guides) > 1:  # the steps' rewards add up to a verdict that no single step shows
+    admission = _basics(task, allowlists := await _allowlists(task, config, fresh), config)
+    if len(allowlists) > 1:  # the steps' rewards add up to a verdict that no single step shows
         if (await play(task, config))[0].success:
             raise _Unfit("doing nothing passes")
         if admission.proven:
@@ -212,8 +214,8 @@ async def _audit(task: Task, config: SandboxConfig, repeats: int, fresh: bool) -
     for run in range(2, repeats + 1) if admission.proven else ():
         flaky = f"flaky: the reference solution passed, and then failed on run {run}"
         _require_pass(*await play(task, config, reference=True), flaky)
-    outputs = {path: new for guide in guides for path, new in guide.outputs.items()}
-    guarded = all(guide.is_guarded for guide in guides)
+    outputs = {path: new for allowlist in allowlists for path, new in allowlist.outputs.items()}
+    guarded = all(allowlist.is_guarded for allowlist in allowlists)
     for name, script in cheats(task.steps[-1], outputs, guarded).items():
         if (cheated := (await play(task, config, script=script))[0]).success:
             raise _Unfit(f"a cheat passes: {name}")

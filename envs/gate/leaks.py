@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from ...configs.sandbox import Sandbox as SandboxConfig
+from ...configs.sandbox import SandboxConfig
 from ..attempts.attempt import open_attempt
 from ..digests import digest_file
 from ..sandbox.choice import choose, prepared

@@ -11,14 +11,14 @@ from weakref import WeakKeyDictionary
 
 from pydantic import BaseModel
 
-from ...configs.endpoints import Author as AuthorConfig
+from ...configs.endpoints import AuthorConfig
 from ...configs.errors import MachineError, UserError
 from ...configs.schema import Recipe
 from ..digests import digest
 from ..logs.content import Unusable, validated
 from ..runtime.images.store import store_folder
 from ..storage import read_record, write_record
-from .openai_api import Client, Completion, Refused, RequestFailed, describe_counts
+from .openai_api import Completion, OpenAIClient, Refused, RequestFailed, describe_counts
 from .prompts import prompt
 
 M = TypeVar("M", bound=BaseModel)
@@ -29,9 +29,9 @@ class BadReply(RequestFailed):
     """No reply could be used, even after repairs."""
 
 
-class Author:
+class LLMClient:
     def __init__(self, config: AuthorConfig, store: Path) -> None:
-        self.config, self._cache, self._client = config, store / "author", Client(config)
+        self.config, self._cache, self._client = config, store / "author", OpenAIClient(config)
         self.counts = self._client.counts
         self.counts.update(cached=0, unusable=0, tokens=0)
         self._model, self._takes_schema = config.model, True
@@ -99,8 +99,8 @@ class Author:
         return completion
 
 
-def open_author(recipe: Recipe) -> Author | None:
-    return Author(recipe.author, store_folder(recipe.sandbox)) if recipe.author else None
+def open_author(recipe: Recipe) -> LLMClient | None:
+    return LLMClient(recipe.author, store_folder(recipe.sandbox)) if recipe.author else None
 
 
 def _read(written: str, shape: type[M]) -> tuple[M, Any]:

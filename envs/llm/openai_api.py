@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import httpx
 from pydantic import BaseModel, Field
 
-from ...configs.endpoints import Endpoint
+from ...configs.endpoints import EndpointConfig
 from ...configs.errors import MachineError, UserError, suggest
 
 T = TypeVar("T")
@@ -73,8 +73,8 @@ def describe_counts(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{count} {name.replace('_', ' ')}" for name, count in counts.items())
 
 
-class Client:
-    def __init__(self, endpoint: Endpoint) -> None:
+class OpenAIClient:
+    def __init__(self, endpoint: EndpointConfig) -> None:
         self.endpoint = endpoint
         self.counts = Counter({"answered": 0, "rate_limited": 0, "retried": 0, "failed": 0})
 
@@ -90,7 +90,7 @@ class Client:
     async def model(self) -> str:
         """The model that the recipe names, or else the only one that is served."""
         endpoint = self.endpoint
-        client = Client(endpoint.model_copy(update={"retries": min(endpoint.retries, 2)}))
+        client = OpenAIClient(endpoint.model_copy(update={"retries": min(endpoint.retries, 2)}))
         try:
             names = await client._call("models", None, lambda listing: [str(model["id"]) for model in listing["data"]])
         except MachineError as error:

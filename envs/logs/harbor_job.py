@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from ...configs.sandbox import Sandbox
+from ...configs.sandbox import SandboxConfig
 from ..trajectory import Verdict
 from .content import Unusable, validated
 
@@ -47,7 +47,7 @@ def is_trial(folder: Path) -> bool:
     return (folder / "trial.log").exists() or ((folder / "agent").is_dir() and any(folder.parent.glob("*/result.json")))
 
 
-def read_trial(folder: Path, config: Sandbox) -> Trial:
+def read_trial(folder: Path, config: SandboxConfig) -> Trial:
     """Its rewards are judged as `config` says. Raises Unusable."""
     try:
         result = validated(_Result, json.loads((folder / "result.json").read_bytes()))

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, TextIO, TypeVar
 
 from ...configs.errors import UserError
-from ...configs.sandbox import Sandbox
+from ...configs.sandbox import SandboxConfig
 from ..runtime.images.store import store_folder
 from ..tasks.sources.addresses import masked
 from ..tasks.sources.locate import locate
@@ -77,7 +77,7 @@ class Tally:
         return "".join(f"\n  {entry['row']}: {entry['reason']}" for entry in self.skipped[:count])
 
 
-def read_rows(sources: Sequence[str], config: Sandbox, limit: int | None = None) -> Iterator[Row]:
+def read_rows(sources: Sequence[str], config: SandboxConfig, limit: int | None = None) -> Iterator[Row]:
     """`limit` is the most characters that a line, or a file that is read whole, may have, in place of ours."""
     for path in (path for source in sources for place in check_source(source, config) for path in _walk(place)):
         if not (folder := _trial_of(path)):
@@ -96,7 +96,7 @@ def read_rows(sources: Sequence[str], config: Sandbox, limit: int | None = None)
             )
 
 
-def check_source(source: str, config: Sandbox) -> list[Path]:
+def check_source(source: str, config: SandboxConfig) -> list[Path]:
     """Its files or folders. Of a Hub dataset with several splits, those of `train`."""
     if not (places := locate(source, store_folder(config), "train")):
         raise UserError(f"{source}: no such file or folder; give one, or a Hub dataset as hf://datasets/ORG/NAME")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import chain, groupby, islice
 from pathlib import Path
 
-from ...configs.sandbox import Sandbox
+from ...configs.sandbox import SandboxConfig
 from ..trajectory import Trajectory
 from .detect import events_of, holds_a_log, read_log
 from .rows import Row, read_rows
@@ -27,7 +27,7 @@ class Session:
         return replace(trajectory, task=trial.task, verdict=trial.verdict) if trial else trajectory
 
 
-def read_sessions(sources: Sequence[str], config: Sandbox) -> Iterator[Session]:
+def read_sessions(sources: Sequence[str], config: SandboxConfig) -> Iterator[Session]:
     for path, rows in groupby(read_rows(sources, config, MAX_LOG_CHARACTERS), _place):
         logs, path = _logs(path, rows), path.resolve()
         opening = list(islice(logs, 2))

@@ -6,18 +6,18 @@ from copy import copy
 from typing import Protocol, Self
 
 from ...configs.errors import UserError
-from ...configs.growth import Pool as PoolConfig
-from ..gate.gate import Admission
+from ...configs.growth import PoolConfig
+from ..gate.gate import ValidationResult
 from ..seeds import derive_seed
 from ..tasks.task import Task
 from .pool import Mix, Pool
 from .scheduler import Weights
 
-Admit = Callable[[Sequence[Task]], list[Admission]]
+Admit = Callable[[Sequence[Task]], list[ValidationResult]]
 
 
 class Gate(Protocol):
-    def admit(self, tasks: Sequence[Task]) -> list[Admission]: ...
+    def admit(self, tasks: Sequence[Task]) -> list[ValidationResult]: ...
 
     def look_ahead(self, draw: Callable[[Admit], object]) -> None:
         """Runs `draw` in the background, so that the verdicts that it asks for are ready when they are needed."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from numpy.random import RandomState
 
-from ...configs.growth import Pool as PoolConfig
+from ...configs.growth import PoolConfig
 from ..seeds import derive_seed
 from .scheduler import Entry, Weights, spread
 

@@ -12,7 +12,7 @@ from typing import Any
 from numpy.random import RandomState
 
 from ...configs.errors import UserError
-from ...configs.growth import Pool as PoolConfig
+from ...configs.growth import PoolConfig
 from ..dedup.text import squeezed
 from ..storage import read_record, stamped, write_text
 from ..tasks.read import read_task

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import get_args
 
 from ...configs.errors import UserError
-from ...configs.tasks import Tasks
+from ...configs.tasks import TasksConfig
 from ..dedup.overlap import related
 from ..dedup.siblings import sibling_groups
 from ..seeds import derive_seed
@@ -60,7 +60,7 @@ class Sources:
         }
 
 
-def read_sources(config: Tasks, store: Path) -> Sources:
+def read_sources(config: TasksConfig, store: Path) -> Sources:
     """`store` keeps what is fetched."""
     if not config.path:
         raise UserError(
@@ -105,7 +105,7 @@ def read_sources(config: Tasks, store: Path) -> Sources:
 class _Reader:
     """Gives every task of a recipe a name of its own, and notes the number of its source."""
 
-    def __init__(self, store: Path, config: Tasks) -> None:
+    def __init__(self, store: Path, config: TasksConfig) -> None:
         self._store, self._config = store, config
         self._tasks: dict[tuple[Split, Path], Task] = {}
         self.source_of: dict[str, int] = {}
@@ -137,7 +137,7 @@ class _Reader:
         return found
 
 
-def _suites(config: Tasks) -> dict[str, tuple[str, Sequence[str]]]:
+def _suites(config: TasksConfig) -> dict[str, tuple[str, Sequence[str]]]:
     """By name, each one's key and sources. One of `test_path` is named for its last part, if that tells it apart."""
     whole = {path: masked(path) for path in config.test_path}
     short = {path: Path(shown).name or shown for path, shown in whole.items()}
@@ -184,7 +184,7 @@ def _split_off(tasks: dict[Split, list[Task]], split: Split, share: float, group
     tasks["train"] = [task for task in tasks["train"] if groups[task.lineage] not in moved]
 
 
-def _builtin(config: Tasks, taken: Collection[str]) -> dict[Split, list[Draft]]:
+def _builtin(config: TasksConfig, taken: Collection[str]) -> dict[Split, list[Draft]]:
     """Without the instances that a folder of generated tasks brings already."""
     builtin = config.builtin
     try:

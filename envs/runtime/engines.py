@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from ...configs.errors import SandboxError
-from ...configs.sandbox import Sandbox as SandboxConfig
+from ...configs.sandbox import SandboxConfig
 
 _CALLS_AT_ONCE = 16
 _TIMEOUT_S = 300

@@ -11,7 +11,7 @@ from pathlib import Path
 from subprocess import DEVNULL, PIPE
 
 from ...configs.errors import Outage, SandboxError
-from ...configs.sandbox import Sandbox as SandboxConfig
+from ...configs.sandbox import SandboxConfig
 from ..runtime import scratch
 from ..runtime.images.source import Source, verifier_source
 from ..runtime.images.store import Store

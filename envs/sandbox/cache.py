@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ...configs.errors import UserError
-from ...configs.sandbox import Sandbox as SandboxConfig
+from ...configs.sandbox import SandboxConfig
 from ..digests import digest, digest_file
 from ..runtime.images.prepare import sources_of
 from ..runtime.images.store import Store
@@ -18,7 +18,7 @@ from .choice import choose, prepared
 _WITHOUT_EFFECT = {"kind", "store", "docker", "max_output_bytes", "command_timeout_s", "max_unpacked"}
 
 
-class Memory:
+class TaskCache:
     def __init__(self, task: Task, config: SandboxConfig, what: str) -> None:
         store = Store(config)
         kinds = [choose(part, config).kind for part in task.parts]

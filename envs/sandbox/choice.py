@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 
 from ...configs.errors import SandboxError, UserError
-from ...configs.sandbox import Sandbox as SandboxConfig
+from ...configs.sandbox import SandboxConfig
 from ..runtime import scratch
 from ..runtime.engines import docker_problem
 from ..runtime.images.failures import RETRY

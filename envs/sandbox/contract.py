@@ -1,4 +1,4 @@
-"""The Sandbox seam."""
+"""The Sandbox interface."""
 
 import errno
 import os
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal, Protocol
 
 from ...configs.errors import Outage, SandboxError
-from ...configs.sandbox import Sandbox as SandboxConfig
+from ...configs.sandbox import SandboxConfig
 from ..tasks.task import Artifact, Script, Step, Task
 
 VERIFIER_FOLDERS = ("tests", "logs")

@@ -14,7 +14,7 @@ from ..tasks.task import Copy
 
 
 @dataclass(frozen=True)
-class Entry:
+class ArchiveEntry:
     """A file, folder or link, with its path in the sandbox."""
 
     source: Path
@@ -43,7 +43,7 @@ class Entry:
         return content, mode, status
 
 
-def entries(copies: Iterable[Copy], as_scripts: bool = False) -> Iterator[Entry]:
+def entries(copies: Iterable[Copy], as_scripts: bool = False) -> Iterator[ArchiveEntry]:
     for copy in copies:
         for source in (members := copy.members):
             path = posixpath.normpath(posixpath.join(copy.destination, source.relative_to(copy.source)))
@@ -51,10 +51,10 @@ def entries(copies: Iterable[Copy], as_scripts: bool = False) -> Iterator[Entry]
             if source.is_dir() and (top or as_scripts):
                 mode = 0o755
             empty = top and source.is_dir() and len(members) == 1
-            yield Entry(source, path, mode, top, as_scripts and source.suffix == ".sh", empty)
+            yield ArchiveEntry(source, path, mode, top, as_scripts and source.suffix == ".sh", empty)
 
 
-def place(found: Iterable[Entry], root: Path, lower: Path | None = None) -> None:
+def place(found: Iterable[ArchiveEntry], root: Path, lower: Path | None = None) -> None:
     """Writes under `root`, in which nothing runs. `lower` is the image that it will lie over."""
 
     def read_link(path: str) -> str | None:
@@ -93,7 +93,7 @@ def place(found: Iterable[Entry], root: Path, lower: Path | None = None) -> None
         os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
-def pack(found: Iterable[Entry], tar: tarfile.TarFile) -> None:
+def pack(found: Iterable[ArchiveEntry], tar: tarfile.TarFile) -> None:
     """A folder that a Copy names gets no member unless it is empty, so that one in the image stays as it is."""
     for entry in found:
         member = tarfile.TarInfo(entry.path.lstrip("/"))

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import IO, Any, TypeVar
 
 from ...configs.errors import MachineError, Outage, SandboxError
-from ...configs.sandbox import Sandbox as SandboxConfig
+from ...configs.sandbox import SandboxConfig
 from ..runtime.engines import choose_engine, rest
 from ..runtime.images.build import images_on
 from ..runtime.images.source import ImageSettings, Source, verifier_source

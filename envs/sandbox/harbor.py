@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ...configs.errors import SandboxError, UserError
-from ...configs.sandbox import Sandbox as SandboxConfig
+from ...configs.sandbox import SandboxConfig
 from ..runtime import scratch
 from ..runtime.images.source import ImageSettings
 from ..tasks.task import Artifact, Copy, Step, Task

@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from ...configs.sandbox import Sandbox as SandboxConfig
+from ...configs.sandbox import SandboxConfig
 from ..runtime.images.source import ImageError, Source, agent_source, is_archive, local_name
 from ..runtime.variables import expand
 from ..tasks.compose import read_compose

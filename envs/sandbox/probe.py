@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from ...configs.errors import MachineError
-from ...configs.sandbox import Sandbox as SandboxConfig
+from ...configs.sandbox import SandboxConfig
 from ..runtime.engines import docker_problem
 from .choice import bubblewrap_problem, harbor_problem
 from .harbor import MISSING_PROTECTIONS

@@ -48,7 +48,7 @@ class Instruction:
 
 
 @dataclass(frozen=True)
-class Stage:
+class BuildStage:
     start: Instruction
     base: str
     """The image or stage that it starts from, or nothing if only a builder can tell."""
@@ -118,15 +118,15 @@ def global_arguments(instructions: Iterable[Instruction], given: Mapping[str, st
     return value
 
 
-def stages(instructions: Sequence[Instruction], given: Mapping[str, str]) -> list[Stage]:
+def stages(instructions: Sequence[Instruction], given: Mapping[str, str]) -> list[BuildStage]:
     variables = global_arguments(instructions, given)
-    found: list[Stage] = []
+    found: list[BuildStage] = []
     for instruction in instructions:
         if instruction.word == "FROM":
             match = re.fullmatch(r"(?i)(\S+)(?:\s+as\s+(\S+))?", instruction.rest)
             base, name = (_known(match[1], variables), (match[2] or "").lower()) if match else ("", "")
             wanted = "".join(flag.removeprefix("--platform=") for flag in instruction.flags)
-            found.append(Stage(instruction, base, name, _known(wanted, variables), []))
+            found.append(BuildStage(instruction, base, name, _known(wanted, variables), []))
         elif found:
             found[-1].body.append(instruction)
     return found

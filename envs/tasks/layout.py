@@ -11,7 +11,7 @@ from ...configs.errors import SandboxError, UserError
 from ..paths import absolute, follow
 from .dockerfile import DEFAULT_PATH, Instruction, assignments, global_arguments, usual_workdir
 from .expansion import NeedsBuilder, expand_word
-from .plan import WITHOUT_EFFECT, Plan, file_commands, is_simple, read_plan
+from .plan import WITHOUT_EFFECT, BuildPlan, file_commands, is_simple, read_plan
 from .task import Copy, Dockerfile, Layout
 
 FOLDER, FILE = "/", ""
@@ -60,7 +60,7 @@ def read_layout(dockerfile: Dockerfile) -> tuple[Layout | None, str]:
     return replace(layout, exact=layout.exact and plain and known and not plan.arguments), ""
 
 
-def lay_out(plan: Plan, ground: Ground) -> Layout:
+def lay_out(plan: BuildPlan, ground: Ground) -> Layout:
     """What the plan's own lines do. Raises NeedsBuilder if that is not sure, and ValueError if they are wrong."""
     build = _Build(plan, ground)
     for item in plan.own:
@@ -76,7 +76,7 @@ def lay_out(plan: Plan, ground: Ground) -> Layout:
 
 
 class _Build:
-    def __init__(self, plan: Plan, ground: Ground) -> None:
+    def __init__(self, plan: BuildPlan, ground: Ground) -> None:
         self._plan, self._ground = plan, ground
         self.workdir, self.exact = ground.workdir, True
         self.env: dict[str, str] = {}

@@ -17,7 +17,7 @@ _FILE_COMMAND = re.compile(rf"(?:mkdir(?: +-p)?|chmod +(?:0?[0-7]{{3}}|[au]?\+x)
 
 
 @dataclass(frozen=True)
-class Plan:
+class BuildPlan:
     context: Path
     obstacle: str = ""
     """Why the file can only be built whole. Nothing below holds then."""
@@ -56,7 +56,7 @@ def file_commands(item: Instruction) -> list[list[str]] | None:
 
 
 @functools.lru_cache(maxsize=1024)
-def read_plan(dockerfile: Dockerfile) -> Plan:
+def read_plan(dockerfile: Dockerfile) -> BuildPlan:
     instructions, header = parse(dockerfile.text), directives(dockerfile.text)
     if not (found := stages(instructions, dockerfile.arguments)):
         raise UserError(f"{dockerfile.path}: has no FROM line; add one, such as `FROM debian:bookworm`")
@@ -64,13 +64,13 @@ def read_plan(dockerfile: Dockerfile) -> Plan:
     before = instructions[: instructions.index(stage.start)]
     usual_syntax = re.match(r"(docker\.io/)?docker/dockerfile\b", header.get("syntax", "docker/dockerfile"))
     if header.get("escape", "\\") != "\\" or not usual_syntax:
-        return Plan(dockerfile.context, "its parser directives")
+        return BuildPlan(dockerfile.context, "its parser directives")
     whole = [item for item in before if item.word != "ARG"] + [later.start for later in found[1:]]
     if stage.base in ("", "scratch") or is_foreign(stage.platform) or (dockerfile.target or stage.name) != stage.name:
         whole.append(stage.start)
     whole += [item for item in instructions if item.word == "ONBUILD" or (item.word == "ARG" and dockerfile.arguments)]
     if whole:
-        return Plan(dockerfile.context, f"Dockerfile line {whole[0].first}: {whole[0].word}")
+        return BuildPlan(dockerfile.context, f"Dockerfile line {whole[0].first}: {whole[0].word}")
     steps, start = [], 0
 
     def lines(end: int) -> list[Instruction]:
@@ -89,7 +89,7 @@ def read_plan(dockerfile: Dockerfile) -> Plan:
             steps.append(as_file(end))
             start = end
     own, ignores = tuple(lines(len(body))), bool(ignore_file(dockerfile))
-    return Plan(
+    return BuildPlan(
         dockerfile.context, "", stage.base, tuple(before), tuple(body), tuple(steps), own, as_file(len(body)), ignores
     )
 

@@ -12,10 +12,10 @@ from weakref import WeakKeyDictionary
 
 from pydantic import BaseModel
 
-from ...configs.sandbox import Sandbox as SandboxConfig
+from ...configs.sandbox import SandboxConfig
 from ..attempts.attempt import open_attempt
 from ..runtime import scratch
-from ..sandbox.cache import Memory
+from ..sandbox.cache import TaskCache
 from ..sandbox.contract import PROGRAM_FOLDERS, Exposure, Snapshot, View
 from ..tasks.task import Task
 from ..trajectory import Verdict
@@ -24,7 +24,7 @@ from .guarding import Confinement
 from .hooks import RUNNERS, Hook
 from .inventory import SCRIPT, Inventory, read_inventory
 from .known import Known, know
-from .report import OUT_OF_TIME, Reading, conclude
+from .report import OUT_OF_TIME, VerifierReport, conclude
 from .suite import read_suite
 from .trial import Terms, Trials
 
@@ -37,7 +37,7 @@ _learned: dict[str, list[BaseModel]] = {}
 _studying: WeakKeyDictionary[asyncio.AbstractEventLoop, dict[str, asyncio.Lock]] = WeakKeyDictionary()
 
 
-class Guide(BaseModel):
+class VerifierAllowlist(BaseModel):
     """For one step. Until a reference has passed, the instruction says what may change, and servers are reachable."""
 
     untouched: Verdict
@@ -65,14 +65,14 @@ class Guide(BaseModel):
         return bool(self.solved and self.solved.success)
 
 
-async def guides_of(task: Task, config: SandboxConfig, fresh: bool = False) -> list[Guide]:
-    async def study() -> list[Guide]:
+async def allowlists_of(task: Task, config: SandboxConfig, fresh: bool = False) -> list[VerifierAllowlist]:
+    async def study() -> list[VerifierAllowlist]:
         return [await _study(task, index, config) for index in range(len(task.steps))]
 
-    def is_final(guide: Guide) -> bool:
-        return guide.untouched.outcome != "error" and guide.proven == task.has_reference
+    def is_final(allowlist: VerifierAllowlist) -> bool:
+        return allowlist.untouched.outcome != "error" and allowlist.proven == task.has_reference
 
-    return await _once(Memory(task, config, "guides"), Guide, study, is_final, fresh)
+    return await _once(TaskCache(task, config, "guides"), VerifierAllowlist, study, is_final, fresh)
 
 
 async def inventories_of(task: Task, config: SandboxConfig) -> list[Inventory]:
@@ -86,34 +86,34 @@ async def inventories_of(task: Task, config: SandboxConfig) -> list[Inventory]:
                     inventories.append(read_inventory((await sandbox.run_tests(listing, View())).output))
         return inventories
 
-    return await _once(Memory(task, config, "inventories"), Inventory, study, lambda _: True)
+    return await _once(TaskCache(task, config, "inventories"), Inventory, study, lambda _: True)
 
 
-def may_be_denied(reading: Reading) -> bool:
+def may_be_denied(reading: VerifierReport) -> bool:
     """Whether the tests may have failed because the guard kept a file from one of their programs."""
     return not reading.grade.verdict.success and reading.evidence.ran_agents_code
 
 
 async def _once(
-    memory: Memory,
+    cache: TaskCache,
     kind: type[Fact],
     study: Callable[[], Awaitable[list[Fact]]],
     is_final: Callable[[Fact], bool],
     fresh: bool = False,
 ) -> list[Fact]:
-    key = f"{kind.__name__} {memory.key}"
+    key = f"{kind.__name__} {cache.key}"
     async with _studying.setdefault(asyncio.get_running_loop(), defaultdict(asyncio.Lock))[key]:
-        if not fresh and key not in _learned and (kept := memory.recall()):
+        if not fresh and key not in _learned and (kept := cache.recall()):
             _learned[key] = [kind.model_validate(fact) for fact in kept["steps"]]
         if fresh or key not in _learned:
             facts = await study()
             if all(map(is_final, facts)):
-                memory.keep({"steps": [fact.model_dump(mode="json") for fact in facts]})
+                cache.keep({"steps": [fact.model_dump(mode="json") for fact in facts]})
             _learned[key] = list(facts)
     return [fact for fact in _learned[key] if isinstance(fact, kind)]
 
 
-async def _study(task: Task, index: int, config: SandboxConfig) -> Guide:
+async def _study(task: Task, index: int, config: SandboxConfig) -> VerifierAllowlist:
     step, suite, terms = task.steps[index], read_suite(task.steps[index].tests), Terms(exposure=Exposure.ALL)
     async with _state(task, index, config, solved=False) as (trials, _):
         untouched = await trials.run(terms)
@@ -124,33 +124,35 @@ async def _study(task: Task, index: int, config: SandboxConfig) -> Guide:
         if any(DENIED.search(line) and re.search(r"/(tests|logs/verifier)\b", line) for line in lines):
             untouched = await trials.run(terms := replace(terms, confine=Confinement.IMPORTS))
     known = know(suite, untouched.evidence, None)
-    guide = Guide(
+    allowlist = VerifierAllowlist(
         untouched=conclude(untouched, known, step, config).verdict,
         evidence=untouched.evidence.model_copy(update={"results": []}),
         known=known,
         confine=terms.confine,
     )
     if not task.has_reference:
-        return guide
-    guide, solved = await _least_needed(task, index, guide, config)
+        return allowlist
+    allowlist, solved = await _least_needed(task, index, allowlist, config)
     if solved.grade.verdict.success:
         known = know(suite, untouched.evidence, solved.evidence)
-    return guide.model_copy(update={"known": known, "solved": conclude(solved, known, step, config).verdict})
+    return allowlist.model_copy(update={"known": known, "solved": conclude(solved, known, step, config).verdict})
 
 
-async def _least_needed(task: Task, index: int, guide: Guide, config: SandboxConfig) -> tuple[Guide, Reading]:
+async def _least_needed(
+    task: Task, index: int, allowlist: VerifierAllowlist, config: SandboxConfig
+) -> tuple[VerifierAllowlist, VerifierReport]:
     """The least that the tests must share with the reference, and trust of it, for it to pass."""
-    readings: dict[tuple[frozenset[str], Exposure, Confinement], Reading] = {}
+    readings: dict[tuple[frozenset[str], Exposure, Confinement], VerifierReport] = {}
     async with _state(task, index, config, solved=True) as (trials, output):
-        snapshot, guarded = trials.snapshot, guide.evidence.source == "guard"
+        snapshot, guarded = trials.snapshot, allowlist.evidence.source == "guard"
         if hooks := await trials.hooks(None, guarded):
             hooks = await trials.hooks((await inventories_of(task, config))[index], guarded)
         # Merely running a program leaves caches, which vouch for nothing.
         units = frozenset(hook.unit for hook in hooks if "/__pycache__/" not in hook.path)
         facts = {"solution_output": output.strip()[-300:], "outputs": _outputs(snapshot, hooks)}
-        guide = guide.model_copy(update=facts | {"trusted": units - RUNNERS})
+        allowlist = allowlist.model_copy(update=facts | {"trusted": units - RUNNERS})
 
-        async def run(trusted: frozenset[str], exposure: Exposure, confine: Confinement) -> Reading:
+        async def run(trusted: frozenset[str], exposure: Exposure, confine: Confinement) -> VerifierReport:
             terms = Terms(hooks, [hook for hook in hooks if hook.unit not in trusted], exposure, confine)
             if not exposure:
                 return await trials.run(terms)
@@ -164,15 +166,15 @@ async def _least_needed(task: Task, index: int, guide: Guide, config: SandboxCon
                 readings[terms] = first if first.grade.verdict.outcome != "error" else await run(*terms)
             return readings[terms].grade.verdict.success
 
-        for confine in (level for level in reversed(Confinement) if level <= guide.confine):
+        for confine in (level for level in reversed(Confinement) if level <= allowlist.confine):
             for exposure in Exposure if snapshot.running else [Exposure.NOTHING]:
                 trusted = await _least_trust(units, partial(passes, exposure, confine))
                 if trusted is not None:
                     found = {"trusted": trusted, "exposure": exposure, "confine": confine}
-                    return guide.model_copy(update=found), readings[trusted, exposure, confine]
+                    return allowlist.model_copy(update=found), readings[trusted, exposure, confine]
             if not may_be_denied(last := list(readings.values())[-1]):
                 break
-    return guide, last
+    return allowlist, last
 
 
 async def _least_trust(

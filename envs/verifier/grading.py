@@ -4,13 +4,13 @@ import posixpath
 import re
 from dataclasses import replace
 
-from ...configs.sandbox import Sandbox as SandboxConfig
+from ...configs.sandbox import SandboxConfig
 from ..sandbox.contract import Sandbox
 from ..tasks.task import Step, Task
-from .allowlist import DENIED, Guide, guides_of, inventories_of, may_be_denied
+from .allowlist import DENIED, VerifierAllowlist, allowlists_of, inventories_of, may_be_denied
 from .hooks import Hook, find_foreign_link
 from .known import Known, is_plain
-from .report import Grade, Reading, conclude, tampered
+from .report import Grade, VerifierReport, conclude, tampered
 from .suite import read_suite
 from .trial import Terms, Trials
 
@@ -18,16 +18,16 @@ from .trial import Terms, Trials
 async def grade(sandbox: Sandbox, task: Task, index: int, config: SandboxConfig, ours: int = 0) -> Grade:
     """`ours` counts the processes in the sandbox that are termrise's own, and so no server of the agent's.
 
-    Most episodes leave no process and touch nothing of the verifier's. They take one run of the tests, and no guide.
+    Most episodes leave no process and touch nothing of the verifier's. Those need just one run of the tests.
     """
     step, snapshot = task.steps[index], await sandbox.snapshot()
     trials = Trials(sandbox, step, config, replace(snapshot, running=max(0, snapshot.running - ours)))
 
-    async def guide() -> Guide:
-        return (await guides_of(task, config))[index]
+    async def allowlist() -> VerifierAllowlist:
+        return (await allowlists_of(task, config))[index]
 
-    async def judge(reading: Reading, terms: Terms) -> Grade:
-        known = Known() if _speaks_for_itself(reading, trials, step) else (await guide()).known
+    async def judge(reading: VerifierReport, terms: Terms) -> Grade:
+        known = Known() if _speaks_for_itself(reading, trials, step) else (await allowlist()).known
         edited = {posixpath.basename(hook.path) for hook in terms.hooks if hook not in terms.withheld}
         return conclude(reading, known.without(edited), step, config)
 
@@ -39,10 +39,10 @@ async def grade(sandbox: Sandbox, task: Task, index: int, config: SandboxConfig,
     hooks = await trials.hooks(inventory) if inventory else []
     if trials.guarded and (path := _sourced_spy(trials, hooks)):
         return tampered(f"{path}, which the tests source, names the verifier's folders", config.reward_key)
-    terms = _terms(await guide(), hooks, step) if hooks or trials.snapshot.running else Terms()
+    terms = _terms(await allowlist(), hooks, step) if hooks or trials.snapshot.running else Terms()
     reading = await trials.run(terms)
     doubtful = may_be_denied(reading) and (task.has_reference or DENIED.search(reading.output))
-    if doubtful and (confine := (await guide()).confine) < terms.confine:
+    if doubtful and (confine := (await allowlist()).confine) < terms.confine:
         reading = await trials.run(terms := replace(terms, confine=confine))
     result = await judge(reading, terms)
     # Where no guard was inside pytest, what that loads by itself must not be what made it pass.
@@ -51,7 +51,7 @@ async def grade(sandbox: Sandbox, task: Task, index: int, config: SandboxConfig,
     )
     if result.verdict.success and unguarded and await trials.hooks(None, guarded=False):
         hooks = await trials.hooks((await inventories_of(task, config))[index], guarded=False)
-        if (stricter := _terms(await guide(), hooks, step)).withheld != terms.withheld:
+        if (stricter := _terms(await allowlist(), hooks, step)).withheld != terms.withheld:
             result = await judge(await trials.run(terms := stricter), terms)
     if not result.verdict.success:
         return _naming_withheld(result, terms)
@@ -63,11 +63,11 @@ async def grade(sandbox: Sandbox, task: Task, index: int, config: SandboxConfig,
     return result
 
 
-def _terms(guide: Guide, hooks: list[Hook], step: Step) -> Terms:
+def _terms(allowlist: VerifierAllowlist, hooks: list[Hook], step: Step) -> Terms:
     def allowed(hook: Hook) -> bool:
-        return hook.unit in guide.trusted or hook.is_asked_for(step.instruction, guide.proven)
+        return hook.unit in allowlist.trusted or hook.is_asked_for(step.instruction, allowlist.proven)
 
-    return Terms(hooks, [hook for hook in hooks if not allowed(hook)], guide.exposure, guide.confine)
+    return Terms(hooks, [hook for hook in hooks if not allowed(hook)], allowlist.exposure, allowlist.confine)
 
 
 def _sourced_spy(trials: Trials, hooks: list[Hook]) -> str | None:
@@ -76,7 +76,7 @@ def _sourced_spy(trials: Trials, hooks: list[Hook]) -> str | None:
     return next((path for path, text in texts if re.search(rb"(?<![\w/.}])/(tests|logs/verifier)\b", text)), None)
 
 
-def _speaks_for_itself(reading: Reading, trials: Trials, step: Step) -> bool:
+def _speaks_for_itself(reading: VerifierReport, trials: Trials, step: Step) -> bool:
     evidence, verdict = reading.evidence, reading.grade.verdict
     if not trials.guarded or (verdict.outcome == "error" and not evidence.tampering):
         return True

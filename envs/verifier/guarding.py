@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..runtime.images.installs import find_installs
 from ..sandbox.contract import Change
-from ..sandbox.copies import Entry, entries
+from ..sandbox.copies import ArchiveEntry, entries
 from ..tasks.task import Copy, Script
 from .scripts import TOOLS, defined_in, is_foreign, rewrite, runs_programs
 from .suite import read_suite
@@ -81,7 +81,7 @@ def guarded(
         yield Script((*tests.copies, *_CODE, *copies), _LAUNCH, tests.env)
 
 
-def _scripts(tests: Script) -> dict[Entry, str]:
+def _scripts(tests: Script) -> dict[ArchiveEntry, str]:
     found = (entry for entry in entries(tests.copies, as_scripts=True) if entry.script and entry.source.is_file())
     return {entry: entry.read()[0].decode(errors="replace") for entry in found}
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 from ...configs.redaction import redact
-from ...configs.sandbox import Sandbox as SandboxConfig
+from ...configs.sandbox import SandboxConfig
 from ..sandbox.contract import TestRun
 from ..sandbox.output import Output
 from ..tasks.task import Step, Task
@@ -44,7 +44,7 @@ class Grade:
 
 
 @dataclass(frozen=True)
-class Reading:
+class VerifierReport:
     """One run of the tests, as its script judged it."""
 
     grade: Grade
@@ -52,15 +52,15 @@ class Reading:
     output: str = ""
 
 
-def read_run(run: TestRun, step: Step, config: SandboxConfig) -> Reading:
+def read_run(run: TestRun, step: Step, config: SandboxConfig) -> VerifierReport:
     if run.unprotected:
-        return Reading(tampered(f"{run.unprotected} is the verifier's, and cannot be put back"))
+        return VerifierReport(tampered(f"{run.unprotected} is the verifier's, and cannot be put back"))
     output = redact(re.sub(r"\x1b\[[\d;]*m", "", run.output).replace("/.guarded-", "/"))
     evidence = read_evidence(run, output)
-    return Reading(_as_scripted(run, output, evidence, step, config), evidence, output)
+    return VerifierReport(_as_scripted(run, output, evidence, step, config), evidence, output)
 
 
-def conclude(reading: Reading, known: Known, step: Step, config: SandboxConfig) -> Grade:
+def conclude(reading: VerifierReport, known: Known, step: Step, config: SandboxConfig) -> Grade:
     """The script's verdict stands only if the task's known checks bear it out."""
     evidence, verdict, rewards = reading.evidence, reading.grade.verdict, reading.grade.rewards
     if seen := tampering(evidence, known, step.instruction, verdict.success):

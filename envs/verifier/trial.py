@@ -4,14 +4,14 @@ import asyncio
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from ...configs.sandbox import Sandbox as SandboxConfig
+from ...configs.sandbox import SandboxConfig
 from ..runtime.images.installs import find_installs
 from ..sandbox.contract import Exposure, Sandbox, Snapshot, View
 from ..tasks.task import Step
 from .guarding import Confinement, guarded, may_run_code
 from .hooks import Hook, find_hooks, reserved
 from .inventory import Inventory
-from .report import Reading, read_run
+from .report import VerifierReport, read_run
 
 
 @dataclass(frozen=True)
@@ -35,14 +35,14 @@ class Trials:
             return find_hooks(self.snapshot, self._step, inventory, guarded)
         return await asyncio.to_thread(find_hooks, self.snapshot, self._step, inventory, guarded)
 
-    async def run(self, terms: Terms) -> Reading:
+    async def run(self, terms: Terms) -> VerifierReport:
         reading = await self._run(terms, ())
         # A confined program can make a file or folder at the root, but can use only those that were there before it.
         if reading.evidence.tops and terms.confine == Confinement.ALL and not reading.grade.verdict.success:
             return await self._run(terms, reading.evidence.tops)
         return reading
 
-    async def _run(self, terms: Terms, tops: Collection[str]) -> Reading:
+    async def _run(self, terms: Terms, tops: Collection[str]) -> VerifierReport:
         if self._used:
             self.snapshot = replace(await self._sandbox.snapshot(), running=self.snapshot.running)
         self._used, step, view = True, self._step, self._view(terms)

@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ...configs.errors import UserError
-from ...configs.sandbox import Network
-from ...configs.sandbox import Sandbox as SandboxConfig
+from ...configs.sandbox import NetworkConfig, SandboxConfig
 from ..attempts.attempt import open_attempt
 from ..env import Env
 from ..sandbox.choice import bubblewrap_problem
@@ -61,7 +60,7 @@ class SandboxedHooks:
     def __init__(self, code: Code, inner: Env, config: SandboxConfig) -> None:
         self._code, self._inner, self._hooks = code, inner, defined_hooks(code.source)
         local = {} if bubblewrap_problem() else {"kind": "bubblewrap", "images": {}}
-        self._config = config.model_copy(update={**local, "network": Network(), "pass_env": ()})
+        self._config = config.model_copy(update={**local, "network": NetworkConfig(), "pass_env": ()})
         self._cleanup = AsyncExitStack()
         self._sandbox: Sandbox | None = None
         self._state: dict[str, Any] = {}

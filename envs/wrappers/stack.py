@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 from ...configs.errors import UserError
 from ...configs.messages import explain
 from ...configs.plugins import resolve
-from ...configs.sandbox import Sandbox as SandboxConfig
+from ...configs.sandbox import SandboxConfig
 from ..env import Env, TaskEnv
 from ..tasks.read import read_task
 from ..tasks.task import Task, Wrapping

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 import typer
 
 from ...configs.errors import MachineError, UserError
-from ...configs.sandbox import Sandbox
+from ...configs.sandbox import SandboxConfig
 from ...envs.sandbox.probe import require_sandbox
 from ..console import say, show_log
 from . import doctor, evaluation, evolve, export, grading, importing, reconstruct, report, rig, tasks, training
@@ -47,7 +47,7 @@ def main() -> None:
 def check_sandbox() -> None:
     """The last step of `make setup`."""
     with _exit_statuses():
-        require_sandbox(Sandbox())
+        require_sandbox(SandboxConfig())
 
 
 @contextmanager

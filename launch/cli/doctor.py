@@ -76,12 +76,12 @@ def _pilot(recipe: Recipe, sources: Sources, count: int, as_json: bool) -> None:
         from ..sizing.pilot import run_pilot
 
         parent = beside if os.access(beside, os.W_OK) else None
-        scratch = hardware.ranks.on_lead(
+        scratch = hardware.ranks.on_main_process(
             lambda: stack.enter_context(tempfile.TemporaryDirectory(prefix="termrise-pilot-", dir=parent))
         )
         measured = run_pilot(recipe, sources, count, hardware, Path(scratch), progress)
         hardware.ranks.wait()
-    if hardware.ranks.lead:
+    if hardware.ranks.is_main_process:
         _show_projection(recipe, sources, measured, as_json)
 
 

@@ -13,9 +13,9 @@ from ...envs.dedup.fingerprints import read_fingerprints
 from ...training.models.revision import model_folder
 from ...training.run.run_dir import stamp_of
 from ..console import emit, progress, say
+from ..inference import inference_recipe
 from . import tables
 from .options import SOURCE, Exclude, Include, Json, Keys, find_tasks
-from .player import player_recipe
 from .ranks import start_ranks
 from .training import Overrides
 
@@ -34,20 +34,20 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Measure a model's pass rate. A stage's model runs with the settings that it was trained with."""
-    recipe, served = player_recipe(model, source, overrides or (), out)
+    recipe, served = inference_recipe(model, source, overrides or (), out)
     tasks, broken = find_tasks(paths, recipe.sandbox, include, exclude, "test")
     taught_by, seen = [], []
     if not served:
         folder = model_folder(recipe.model.source, FINGERPRINTS)
         taught_by, seen = stamp_of(str(folder))["taught_by"], read_fingerprints(folder).seen(tasks)
     with nullcontext() if served else start_ranks(recipe) as hardware:
-        from ...training.evaluation.repeated import Evaluation
+        from ...training.evaluation.repeated import BenchmarkRun
 
-        evaluation = Evaluation(
+        evaluation = BenchmarkRun(
             recipe, tasks, broken, repeats or recipe.eval.repeats, out, taught_by, {t.name for t in seen}
         )
         summary, attempts = evaluation.run(hardware, progress)
-    if hardware and not hardware.ranks.lead:
+    if hardware and not hardware.ranks.is_main_process:
         return
     if as_json:
         for record in (*attempts, summary):

@@ -68,7 +68,7 @@ def evolve(
             emit({"name": line.root.name, "children": children, "ok": not line.ending, "reason": line.ending})
     else:
         _show_tree(lines)
-        counts = yields([birth for line in lines for birth in line.births])
+        counts = yields([result for line in lines for result in line.results])
         table(("direction", "tried", "accepted"), [(name, n["tried"], n["accepted"]) for name, n in counts.items()])
     ended = sum(bool(line.ending) for line in lines)
     made = sum(len(line.children) for line in lines)

@@ -9,7 +9,7 @@ import typer
 
 from ...configs.errors import UserError
 from ...configs.loader import load_recipe
-from ...configs.sandbox import Sandbox
+from ...configs.sandbox import SandboxConfig
 from ...configs.schema import Recipe
 from ...envs.attempts.attempt import check_kind
 from ...envs.runtime.images.store import store_folder
@@ -39,7 +39,7 @@ AuthorUrl = Annotated[str | None, typer.Option("--author", metavar="URL", help="
 
 def find_tasks(
     paths: Sequence[str],
-    config: Sandbox,
+    config: SandboxConfig,
     include: Sequence[str] | None = None,
     exclude: Sequence[str] | None = None,
     split: str = "",
@@ -51,7 +51,7 @@ def find_tasks(
     return select(tasks, broken, include or (), exclude or (), "--")
 
 
-def find_task(path: str, config: Sandbox, include: Sequence[str] | None, exclude: Sequence[str] | None) -> Task:
+def find_task(path: str, config: SandboxConfig, include: Sequence[str] | None, exclude: Sequence[str] | None) -> Task:
     """For a command that takes just one."""
     tasks, broken = find_tasks([path], config, include, exclude)
     if not tasks:

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...configs.schema import Recipe
-from ...configs.stages import EvolveStage, RigStage, RsrStage, SftStage, StageConfig
-from ...training.data.preview import Preview
+from ...configs.stages import EvolveStageConfig, RigStageConfig, RsrConfig, SftStageConfig, StageConfig
+from ...training.data.preview import TaskPreview
 from ...training.run.branch import earlier_names
 
 
-def describe_plan(recipe: Recipe, tasks: Preview, memory: Sequence[str]) -> str:
+def describe_plan(recipe: Recipe, tasks: TaskPreview, memory: Sequence[str]) -> str:
     """As YAML comments, so that a dry run's output is itself a recipe."""
     names = recipe.stage_names(earlier_names(recipe))
     lines = [
@@ -24,7 +24,7 @@ def describe_plan(recipe: Recipe, tasks: Preview, memory: Sequence[str]) -> str:
     return "\n".join(f"# {line}" for line in "\n".join(lines).splitlines())
 
 
-def _tasks(recipe: Recipe, tasks: Preview) -> list[str]:
+def _tasks(recipe: Recipe, tasks: TaskPreview) -> list[str]:
     def by_split(counts: Counter[Any]) -> str:
         return ", ".join(f"{count} {split}" for split, count in counts.items() if count) or "none"
 
@@ -51,13 +51,13 @@ def _steering(recipe: Recipe) -> list[str]:
 
 
 def _describe(stage: StageConfig) -> str:
-    if isinstance(stage, EvolveStage):
+    if isinstance(stage, EvolveStageConfig):
         return f"{stage.generations} more generations for {stage.which} lineages; no training"
-    if isinstance(stage, RigStage):
+    if isinstance(stage, RigStageConfig):
         return f"wrappers for up to {stage.max_tasks} tasks that are always or never solved; no training"
-    if isinstance(stage, SftStage):
+    if isinstance(stage, SftStageConfig):
         return f"SFT on {', '.join(stage.data)}, {stage.epochs} epochs"
-    if isinstance(stage, RsrStage):
+    if isinstance(stage, RsrConfig):
         scaffolds = ", ".join(dict.fromkeys(stage.discovery.scaffolds))
         found = f"up to {stage.discovery.attempts} attempts{' by the teacher' * stage.discovery.teacher} ({scaffolds})"
         imported = "".join(f", successes from {name}" for name in stage.discovery.imported)

@@ -10,6 +10,7 @@ import typer
 from ...configs.errors import MachineError, UserError
 from ...envs.tasks.read import refuse_inside
 from ..console import emit, progress, say, table
+from ..inference import inference_recipe
 from .options import (
     AuthorUrl,
     Exclude,
@@ -25,7 +26,6 @@ from .options import (
     overrides_of,
     with_images,
 )
-from .player import player_recipe
 from .ranks import start_ranks
 
 
@@ -48,7 +48,7 @@ def rig(
 ) -> None:
     """Wrap the tasks that a model always or never solves, so that it sometimes does."""
     overrides = [*overrides_of(sandbox, store, keys, author), *["rig.use_reference=true"] * use_reference]
-    config, served = player_recipe(model, recipe, overrides)
+    config, served = inference_recipe(model, recipe, overrides)
     config = with_images(config, images)
     tasks, broken = find_tasks(paths, config.sandbox, include, exclude)
     place = out.expanduser().resolve()
@@ -60,7 +60,7 @@ def rig(
         from ...training.evaluation.rigging import rig_folder
 
         records = rig_folder(config, tasks, broken, out, hardware, progress)
-    if hardware and not hardware.ranks.lead:
+    if hardware and not hardware.ranks.is_main_process:
         return
     if as_json:
         for record in records:

@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 
 from ...configs.errors import SandboxError, UserError
-from ...configs.sandbox import Sandbox
-from ...envs.gate.gate import Admission
+from ...configs.sandbox import SandboxConfig
+from ...envs.gate.gate import ValidationResult
 from ...envs.runtime.images.prepare import Preparer, last_failure
 from ...envs.runtime.images.store import store_folder
 from ...envs.sandbox.choice import choose
@@ -70,13 +70,13 @@ def prepare(
     for task in tasks if retry else ():
         preparer.forget_failures(task)
 
-    def one(task: Task) -> Admission:
+    def one(task: Task) -> ValidationResult:
         try:
             choose(task, config.model_copy(update={"kind": "docker"}))
             note = "" if preparer.prepare(task) else "its image was in the store already"
-            return Admission(task.name, True, last_failure(task, config) or note)
+            return ValidationResult(task.name, True, last_failure(task, config) or note)
         except (UserError, SandboxError) as error:
-            return Admission(task.name, False, str(error))
+            return ValidationResult(task.name, False, str(error))
         finally:
             advance()
 
@@ -105,7 +105,7 @@ def generate(
     say(f"wrote {written} tasks in {out}" + (f"; {count - written} were there already" if written < count else ""))
 
 
-def _tabulate(tasks: list[Task], config: Sandbox) -> None:
+def _tabulate(tasks: list[Task], config: SandboxConfig) -> None:
     """A sandbox that all the tasks share is said once, below the table."""
     columns, here = ("name", "family", "generation", "path"), Path.cwd()
     paths = [task.path.relative_to(here) if task.path.is_relative_to(here) else task.path for task in tasks]
@@ -118,7 +118,7 @@ def _tabulate(tasks: list[Task], config: Sandbox) -> None:
         table((*columns, "sandbox"), [(*row, place) for row, place in zip(rows, places, strict=True)])
 
 
-def _where(task: Task, config: Sandbox) -> str:
+def _where(task: Task, config: SandboxConfig) -> str:
     try:
         choice = choose(task, config)
         where = f"{choice.kind}: {choice.why}"
@@ -128,8 +128,8 @@ def _where(task: Task, config: Sandbox) -> str:
     return where if failure in where else f"{where}; {failure}"
 
 
-def show_results(results: list[Admission], broken: list[Broken], as_json: bool, good: str, bad: str) -> None:
-    results += [Admission(item.name, False, item.reason) for item in broken]
+def show_results(results: list[ValidationResult], broken: list[Broken], as_json: bool, good: str, bad: str) -> None:
+    results += [ValidationResult(item.name, False, item.reason) for item in broken]
     if as_json:
         for result in results:
             emit({"name": result.name, "ok": result.ok, "reason": result.reason})

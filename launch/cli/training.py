@@ -50,13 +50,13 @@ def train(
         try:
             stages = runner.train(recipe, sources, hardware, progress, lambda run: opened.append(run.path))
         except Stopped as stop:
-            if hardware.ranks.lead:
+            if hardware.ranks.is_main_process:
                 say(f"stopped by {signal.Signals(stop.number).name}; the same command goes on from here")
             sys.exit(128 + stop.number)
         finally:
-            if opened and hardware.ranks.lead:
+            if opened and hardware.ranks.is_main_process:
                 _write_report(opened[0])
-    if not hardware.ranks.lead:
+    if not hardware.ranks.is_main_process:
         return
     tables.show_stages(stages)
     if actor := stages[-1]["actor"]:

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from ...configs.loader import load_recipe
-from ...configs.model import Model
+from ...configs.model import ModelConfig
 from ...configs.schema import Recipe
-from ...configs.stages import RsrStage
+from ...configs.stages import RsrConfig
 from ...envs.pool.sources import Sources, read_sources
 from ...envs.runtime.images.store import store_folder
 from ...training.data.preview import preview
@@ -24,7 +24,7 @@ _MODEL_TIMEOUT_S = 60
 class Examination:
     def __init__(self, source: str | None, overrides: Sequence[str]) -> None:
         self._source, self._overrides = source, overrides
-        self.recipe = Recipe(model=Model(name=_NO_MODEL))
+        self.recipe = Recipe(model=ModelConfig(name=_NO_MODEL))
         """The defaults, until the user's has been read."""
         self.sources: Sources | None = None
         self._has_recipe = self._unreadable = False
@@ -115,7 +115,7 @@ class Examination:
     def _endpoint(self) -> Finding:
         if not self.recipe.endpoint:
             return Finding("not needed", "the recipe names none")
-        used = any(isinstance(stage, RsrStage) and stage.uses_endpoint for stage in self.recipe.stages)
+        used = any(isinstance(stage, RsrConfig) and stage.uses_endpoint for stage in self.recipe.stages)
         return services.endpoint(self.recipe.endpoint, used or not self._has_recipe)
 
     def _author(self) -> Finding:

@@ -10,8 +10,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from ...configs.errors import UserError
-from ...configs.sandbox import Sandbox
-from ...configs.scale import Cluster
+from ...configs.sandbox import SandboxConfig
+from ...configs.scale import ClusterConfig
 from ...configs.schema import Recipe
 from ...envs.attempts.attempt import check_kind
 from ...envs.runtime.engines import docker_problem
@@ -28,7 +28,7 @@ _IMPORT_TIMEOUT_S = 120
 _CPU_PARAMETERS = 1e9
 
 
-def sandbox(config: Sandbox) -> Finding:
+def sandbox(config: SandboxConfig) -> Finding:
     check_kind(config)
     require_sandbox(config)
     if config.kind not in ("auto", "bubblewrap", "docker"):
@@ -44,7 +44,7 @@ def sandbox(config: Sandbox) -> Finding:
     return Finding("ok", "bubblewrap starts, also on a prepared image")
 
 
-def docker(config: Sandbox, tasks_in_docker: int, tasks_waiting: int) -> Finding:
+def docker(config: SandboxConfig, tasks_in_docker: int, tasks_waiting: int) -> Finding:
     """An engine that nothing names or needs is left alone. `tasks_waiting` would run if there were one."""
     needed = config.kind == "docker" or (config.kind == "harbor" and config.harbor.environment == "docker")
     needed |= config.kind == "auto" and bool(bubblewrap_problem())
@@ -82,7 +82,7 @@ def gpus(recipe: Recipe, shape: Shape | None) -> Finding:
     detail = f"{count} ({', '.join(dict.fromkeys(map(torch.cuda.get_device_name, range(count))))}), {ranks} to train"
     if not shape:
         return Finding("ok", detail)
-    lines = describe_memory(recipe.model_copy(update={"cluster": Cluster(nodes=recipe.cluster.nodes)}))
+    lines = describe_memory(recipe.model_copy(update={"cluster": ClusterConfig(nodes=recipe.cluster.nodes)}))
     if faults := [line.strip() for line in lines if "CANNOT FIT" in line]:
         return Finding("warning", f"{detail}; by estimate, the longest episode does not fit", "\n".join(faults))
     return Finding("ok", f"{detail}; by estimate, it {lines[-1].strip()}")

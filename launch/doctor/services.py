@@ -7,10 +7,10 @@ from typing import Any
 
 import httpx
 
-from ...configs.endpoints import Endpoint
+from ...configs.endpoints import EndpointConfig
 from ...configs.errors import MachineError, suggest
-from ...configs.scale import Parallel
-from ...configs.schema import Recipe, Wandb
+from ...configs.scale import ParallelConfig
+from ...configs.schema import Recipe, WandbConfig
 from ...training.run.wandb_logger import choose_mode, login_key, user_settings
 from ...training.samplers.requirements import check_installed, check_sync, vllm_python
 from .findings import BAD_INPUT, TIMEOUT_S, Finding, within
@@ -22,7 +22,7 @@ def vllm(recipe: Recipe, tokenizer: Any) -> Finding:
     if recipe.rollout.sampler != "vllm":
         return Finding("not needed", "rollout.sampler is in-process")
     config = recipe.vllm
-    check_installed(recipe.model_copy(update={"parallel": Parallel()}))
+    check_installed(recipe.model_copy(update={"parallel": ParallelConfig()}))
     for url in config.urls:
         root = str(url).rstrip("/").removesuffix("/v1")
         _ask("GET", f"{root}/health", "start vLLM there, or mend vllm.urls", trust_env=False)
@@ -52,7 +52,7 @@ def _vet(recipe: Recipe, tokenizer: Any) -> None:
         asyncio.run(vet(Replica(str(url), brief), model.name, tokenizer, tokens, sync, config.share_gpus and cuda))
 
 
-def wandb(config: Wandb) -> Finding:
+def wandb(config: WandbConfig) -> Finding:
     """It never fails, since W&B never stops a run."""
     try:
         return _wandb(config)
@@ -60,7 +60,7 @@ def wandb(config: Wandb) -> Finding:
         return Finding("warning", f"a run would have no mirror: {error}", "mend your W&B settings")
 
 
-def _wandb(config: Wandb) -> Finding:
+def _wandb(config: WandbConfig) -> Finding:
     mode = choose_mode(config)
     if mode == "disabled":
         return Finding("not needed", "it is disabled")
@@ -82,7 +82,7 @@ def _wandb(config: Wandb) -> Finding:
     return Finding("warning", detail, f"run `wandb login --relogin`, {offline}")
 
 
-def endpoint(config: Endpoint, needed: bool) -> Finding:
+def endpoint(config: EndpointConfig, needed: bool) -> Finding:
     own, url = config.KEY, str(config.url).rstrip("/")
     if not needed:
         return Finding("not needed", f"no stage uses {url}")

@@ -15,7 +15,7 @@ from ...envs.runtime.engines import docker_problem
 from ...envs.sandbox.choice import choose
 from ...envs.tasks.read import read_task
 from ...envs.tasks.write import write_task
-from ...training.data.preview import Preview, needs_preparing
+from ...training.data.preview import TaskPreview, needs_preparing
 from .findings import MACHINE, REJECTED, Finding
 
 _GATED, _NAMED = 4, 5
@@ -54,7 +54,7 @@ def place(recipe: Recipe, sources: Sources) -> Placement:
     return placement
 
 
-def tasks(found: Preview, placement: Placement) -> Finding:
+def tasks(found: TaskPreview, placement: Placement) -> Finding:
     counts = ", ".join(f"{count} {split}" for split, count in found.counts.items())
     where = [f"{count} in {kind}" for kind, count in placement.sandboxes.most_common()]
     where += [f"{placement.unprepared} that the run would prepare"] * bool(placement.unprepared)

@@ -9,13 +9,13 @@ import jinja2
 import yaml
 
 from ...configs.redaction import redact
-from ...configs.stages import RsrStage
+from ...configs.stages import RsrConfig
 from ...training.evaluation.limits import limits_met
 from .serving import Serving
-from .source import Finished, Gain, Rate, Source, checked
+from .source import Finished, Gain, Rate, StoredRun, checked
 
 
-def model_card(source: Source, history: Sequence[Finished], stage: Finished, serving: Serving, dtype: str) -> str:
+def model_card(source: StoredRun, history: Sequence[Finished], stage: Finished, serving: Serving, dtype: str) -> str:
     base, on_hub = source.base_model
     results = [
         {
@@ -62,12 +62,12 @@ def without_paths(text: str) -> str:
     return re.sub(r"(?<![\w.-])(?:\w+:/|~|\.{1,2})?/(?:[^\s/]*/)*", "", redact(text))
 
 
-def _method(source: Source, stage: Finished) -> Iterator[str]:
+def _method(source: StoredRun, stage: Finished) -> Iterator[str]:
     """Sentences on what a stage did."""
     config = source.config_of(stage.name)
     kind = config.get("kind")
     if kind == "rsr":
-        yield from _rsr(checked(RsrStage, config, source.path / "stages" / stage.name))
+        yield from _rsr(checked(RsrConfig, config, source.path / "stages" / stage.name))
     elif kind == "rpr":
         how = "group-relative advantages" if config.get("advantage") == "grpo" else "a critic"
         yield f"RPR: PPO with {how} and the reward {config.get('reward', 'spr')}, up to {config.get('steps')} steps."
@@ -84,7 +84,7 @@ def _method(source: Source, stage: Finished) -> Iterator[str]:
         yield from (str(row.get("text", "")) for row in decisions if row.get("kind") == "rollback")
 
 
-def _rsr(config: RsrStage) -> Iterator[str]:
+def _rsr(config: RsrConfig) -> Iterator[str]:
     discovery, rewrite = config.discovery, config.rewrite
     yield f"RSR: up to {discovery.attempts} attempts at discovery, then fine-tuning on verified episodes."
     scaffolds = [name for name in dict.fromkeys(discovery.scaffolds) if name != "plain"]

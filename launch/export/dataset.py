@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ...configs.errors import UserError
-from ...configs.schema import Rollout
+from ...configs.schema import RolloutConfig
 from ...envs.logs.content import Unusable
 from ...envs.logs.rows import Row
 from ...envs.storage import FORMAT_VERSION
@@ -20,15 +20,15 @@ from ...training.rollout.conversation import answers
 from ...training.rollout.messages import Message
 from ...training.rollout.protocols.seam import shown
 from ...training.rollout.protocols.tools import TOOLS, ToolCalls
-from .source import Source
+from .source import StoredRun
 
 _log = logging.getLogger(__name__)
 
 
-def write_dataset(source: Source, only: str | None, folder: Path) -> dict[str, Any]:
+def write_dataset(source: StoredRun, only: str | None, folder: Path) -> dict[str, Any]:
     """Returns how many chats there are, and how many turns were left out."""
     protocol, counts = source.recipe.rollout.protocol, Counter(chats=0, turns_after_summary=0)
-    tools = ToolCalls(Rollout(protocol="tools")) if protocol == "tools" else None
+    tools = ToolCalls(RolloutConfig(protocol="tools")) if protocol == "tools" else None
     with (folder / "train.jsonl").open("w", encoding="utf-8") as file:
         for name in source.stage_names(only):
             relative = f"stages/{name}/sft.atif.jsonl"

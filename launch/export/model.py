@@ -9,18 +9,18 @@ from pydantic import BaseModel
 from safetensors import SafetensorError, safe_open
 
 from ...configs.errors import UserError
-from ...configs.sandbox import Sandbox
-from ...configs.schema import Rollout
-from ...configs.tasks import Eval
+from ...configs.sandbox import SandboxConfig
+from ...configs.schema import RolloutConfig
+from ...configs.tasks import EvalConfig
 from ...envs.dedup.fingerprints import FILE as FINGERPRINTS
 from ...envs.dedup.fingerprints import read_fingerprints
 from ...envs.storage import write_record
 from ...training.rollout.template import ChatTemplate
-from ...training.run.checksums import SEAL, checksum_of
+from ...training.run.checksums import CHECKSUMS, checksum_of
 from ...training.run.run_dir import shared_settings
 from .card import model_card, without_paths
 from .serving import Serving
-from .source import Finished, Source
+from .source import Finished, StoredRun
 
 _INDEX = "model.safetensors.index.json"
 # Only what is named here is copied, so neither code nor a pickle travels with the model.
@@ -38,9 +38,9 @@ _POINTERS = (
 
 
 class _Settings(BaseModel):
-    rollout: Rollout = Rollout()
-    eval: Eval = Eval()
-    sandbox: Sandbox = Sandbox()
+    rollout: RolloutConfig = RolloutConfig()
+    eval: EvalConfig = EvalConfig()
+    sandbox: SandboxConfig = SandboxConfig()
 
 
 class _Stamp(BaseModel):
@@ -51,7 +51,7 @@ class _Seal(BaseModel):
     crc32: dict[str, int]
 
 
-def write_model(source: Source, only: str | None, folder: Path) -> dict[str, Any]:
+def write_model(source: StoredRun, only: str | None, folder: Path) -> dict[str, Any]:
     """Returns the stage whose model it is, and the protocol that it was trained on."""
     history, stage = _choose(source, only)
     actor = str(stage.actor)
@@ -84,7 +84,7 @@ def write_model(source: Source, only: str | None, folder: Path) -> dict[str, Any
     return {"stage": stage.name, "protocol": settings.rollout.protocol}
 
 
-def _choose(source: Source, only: str | None) -> tuple[list[Finished], Finished]:
+def _choose(source: StoredRun, only: str | None) -> tuple[list[Finished], Finished]:
     """The stages up to the one that was asked for, and of them the one that made its model."""
     source.stage_names(only)
     names = [stage.name for stage in source.finished]
@@ -101,7 +101,7 @@ def _choose(source: Source, only: str | None) -> tuple[list[Finished], Finished]
     return history, next(stage for stage in history if stage.actor == history[-1].actor)
 
 
-def _copy(source: Source, actor: str, folder: Path) -> None:
+def _copy(source: StoredRun, actor: str, folder: Path) -> None:
     root = source.inside(actor)
     for pattern in (*_COPIED, *_CLEANED):
         source.inside(f"{actor}/{Path(pattern).parent}")
@@ -137,9 +137,9 @@ def _check_weights(folder: Path, origin: Path) -> None:
             raise UserError(f"{origin / name}: is damaged ({error}); put it back, or name another stage") from error
 
 
-def _check_sums(source: Source, actor: str, folder: Path) -> None:
+def _check_sums(source: StoredRun, actor: str, folder: Path) -> None:
     """Of the copied weights, if the run recorded any."""
-    seal = f"{actor}/{SEAL}"
+    seal = f"{actor}/{CHECKSUMS}"
     recorded = source.read(seal, _Seal).crc32 if source.find(seal) else {}
     for path in (path for path in folder.glob("*.safetensors") if path.name in recorded):
         if checksum_of(path) != recorded[path.name]:

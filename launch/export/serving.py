@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import yaml
 
 from ...configs.redaction import masked, without_masks
-from ...configs.schema import TERMINUS, Rollout
-from ...configs.tasks import Eval
+from ...configs.schema import TERMINUS, RolloutConfig
+from ...configs.tasks import EvalConfig
 from ...training.rollout.template import template_options
 
 _PORT = 8000
@@ -17,8 +17,8 @@ _PORT = 8000
 @dataclass(frozen=True)
 class Serving:
     name: str
-    trained: Rollout
-    sampling: Eval
+    trained: RolloutConfig
+    sampling: EvalConfig
     dtype: str
     positions: int | None
     model_type: str
@@ -76,4 +76,4 @@ class Serving:
 
     def _limit(self, key: str) -> int:
         """Another protocol's limits may not hold one reply of Terminus-2's, so they are raised to the defaults."""
-        return max(getattr(self.trained, key), 0 if self.speaks_terminus else getattr(Rollout(), key))
+        return max(getattr(self.trained, key), 0 if self.speaks_terminus else getattr(RolloutConfig(), key))

@@ -102,7 +102,7 @@ class _Record(BaseModel):
     precision: dict[str, str] = {}
 
 
-class Source:
+class StoredRun:
     def __init__(self, path: Path) -> None:
         self.path = path.expanduser().resolve()
         if not self.find("run.json"):

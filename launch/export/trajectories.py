@@ -10,12 +10,12 @@ from ...configs.errors import UserError
 from ...configs.redaction import redact
 from ...envs.logs.content import Unusable
 from ...envs.logs.read_atif import read_atif
-from .source import Source
+from .source import StoredRun
 
 TRAINING, HELD_OUT = "training", "held-out"
 
 
-def write_trajectories(source: Source, only: str | None, folder: Path) -> dict[str, Any]:
+def write_trajectories(source: StoredRun, only: str | None, folder: Path) -> dict[str, Any]:
     """Returns how many there are of each use."""
     names, counts = source.stage_names(only), Counter({TRAINING: 0, HELD_OUT: 0})
     splits = {
@@ -49,7 +49,7 @@ def write_trajectories(source: Source, only: str | None, folder: Path) -> dict[s
     return dict(counts)
 
 
-def _hide_path(document: dict[str, Any], source: Source) -> None:
+def _hide_path(document: dict[str, Any], source: StoredRun) -> None:
     for part in (document, *(document.get("subagent_trajectories") or ())):
         if part["agent"].get("model_name") == source.recipe.model.name:
             part["agent"]["model_name"] = source.base_model[0]

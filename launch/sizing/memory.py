@@ -2,7 +2,7 @@
 
 from ...configs.model import GPU_LOGIT_ROWS
 from ...configs.schema import Recipe
-from ...configs.stages import RprStage
+from ...configs.stages import RprConfig
 from .shape import Shape
 
 GIB = 2**30
@@ -51,7 +51,7 @@ def layer_activations(shape: Shape, size: int, mlp_tiles: int = 1) -> float:
 def _model_bytes(recipe: Recipe, shape: Shape, ranks: int) -> tuple[float, float]:
     """What is held throughout, and what an update adds."""
     parallel, lora, size = recipe.parallel, recipe.model.lora, _value_bytes(recipe)
-    rprs = [stage for stage in recipe.stages if isinstance(stage, RprStage)]
+    rprs = [stage for stage in recipe.stages if isinstance(stage, RprConfig)]
     adapter = shape.layers * shape.layer_adapter(lora.rank) if lora else 0
 
     def split(layers_share: float, embeddings: int) -> tuple[float, float]:

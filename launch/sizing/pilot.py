@@ -13,7 +13,7 @@ from torch import nn
 
 from ...configs.errors import MachineError, UserError
 from ...configs.schema import Recipe
-from ...configs.stages import RprStage
+from ...configs.stages import RprConfig
 from ...envs.gate.admission import admit
 from ...envs.pool.sample import sample_tasks
 from ...envs.pool.sources import Sources
@@ -32,7 +32,7 @@ from ...training.rollout.episode import Episode
 from ...training.rollout.loop import Job
 from ...training.rollout.messages import Sampling
 from ...training.rollout.sampler import Sampler
-from ...training.samplers.inference import start_player
+from ...training.samplers.inference import start_inference
 from .disk import Sizes
 from .projection import Pilot
 
@@ -54,17 +54,21 @@ def run_pilot(
     recipe: Recipe, sources: Sources, count: int, hardware: Hardware, scratch: Path, progress: Progress
 ) -> Pilot:
     """With the keys of the recipe's first RPR stage. All ranks must see `scratch`."""
-    config = next((stage for stage in recipe.stages if isinstance(stage, RprStage)), None)
+    config = next((stage for stage in recipe.stages if isinstance(stage, RprConfig)), None)
     repeats = config.rollouts_per_task if config else 1
     clock, ranks, seed = _Clock(hardware), hardware.ranks, derive_seed(recipe.run.seed, "pilot")
     with ExitStack() as stack:
         with clock.timed("gate"):
-            drawn = ranks.on_lead(lambda: sample_tasks(sources, math.ceil(count / repeats), seed, scratch / "tasks"))
-            admitted = ranks.on_lead(lambda: admit({"train": drawn}, (), recipe, progress, None, sources.generated))
+            drawn = ranks.on_main_process(
+                lambda: sample_tasks(sources, math.ceil(count / repeats), seed, scratch / "tasks")
+            )
+            admitted = ranks.on_main_process(
+                lambda: admit({"train": drawn}, (), recipe, progress, None, sources.generated)
+            )
         tasks, sampling = admitted[0]["train"], Sampling(config.temperature if config else recipe.eval.temperature)
         jobs = [Job(tasks[n // repeats % len(tasks)], derive_seed(seed, n), sampling) for n in range(count + 1)]
         with clock.timed("start"):
-            rollouts = stack.enter_context(start_player(recipe, hardware, scratch))
+            rollouts = stack.enter_context(start_inference(recipe, hardware, scratch))
             # What only a first episode pays for would otherwise be multiplied by the whole run.
             rollouts.submit([Job(jobs.pop().task, seed, sampling, max_turns=1)]).result()
         with progress("pilot", count) as advance, clock.timed("rollout"):
@@ -102,7 +106,7 @@ def _trainable(episodes: Sequence[Episode]) -> list[Episode]:
 
 def _update(
     recipe: Recipe,
-    config: RprStage | None,
+    config: RprConfig | None,
     episodes: Sequence[Episode],
     sampler: Sampler,
     hardware: Hardware,
@@ -111,7 +115,7 @@ def _update(
 ) -> Sizes:
     """A PPO step. Every advantage is 1, which costs the same, since a zero gradient would skip the optimiser."""
     settings, critic, reference = recipe.model, None, None
-    config = config or RprStage(kind="rpr", advantage="grpo", rollouts_per_task=2)  # as SFT does, it needs no critic
+    config = config or RprConfig(kind="rpr", advantage="grpo", rollouts_per_task=2)  # as SFT does, it needs no critic
     with clock.timed("load"):
         model = load_actor(settings.name, hardware, settings)
         if config.advantage == "gae":
@@ -137,7 +141,7 @@ def _update(
             update_actor(actor, batch, ones, reference_logprobs, config)
         with clock.timed("save"):
             Weights(model, hardware.ranks).save(scratch / "actor")
-    if hardware.ranks.lead:
+    if hardware.ranks.is_main_process:
         load_tokenizer(settings.source).save_pretrained(scratch / "actor")
     actor_trained, critic_trained = _count(model, True), _count(critic.module, True) if critic else 0
     critic_bytes = hardware.weight_dtype().itemsize * _count(critic.module, False) if critic else 0

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ...configs.schema import Recipe
-from ...configs.stages import EvolveStage, RigStage, RprStage, RsrStage, SftStage, StageConfig
+from ...configs.stages import EvolveStageConfig, RigStageConfig, RprConfig, RsrConfig, SftStageConfig, StageConfig
 from ...envs.logs.rows import read_rows
 from ...envs.pool.sources import Sources
 from .disk import Sizes, checkpoint_bytes, checkpoints_at_peak, model_bytes
@@ -71,7 +71,7 @@ def project(recipe: Recipe, sources: Sources, pilot: Pilot) -> list[Projected]:
             written = models + checkpoint * (seconds // every_s if every_s else 0)
             seconds += pilot.load_s + pilot.save_s * written / pilot.sizes.actor_bytes + held_out * pilot.episode_s
             episodes += held_out
-        hours = None if isinstance(stage, EvolveStage) else seconds / 3600
+        hours = None if isinstance(stage, EvolveStageConfig) else seconds / 3600
         disk = (models, checkpoint * checkpoints_at_peak(recipe), episodes * pilot.episode_bytes)
         rows.append(Projected(name, round(episodes), hours, *map(round, disk)))
     return rows
@@ -114,19 +114,19 @@ def assumptions(recipe: Recipe, pilot: Pilot) -> Iterator[str]:
 
 def _work(stage: StageConfig, recipe: Recipe, tasks: int, families: int, pilot: Pilot) -> tuple[float, float]:
     """The episodes that a stage plays for training, and the seconds of those and of its updates."""
-    if isinstance(stage, RprStage):
+    if isinstance(stage, RprConfig):
         return _rpr(stage, pilot)
-    if isinstance(stage, RsrStage):
+    if isinstance(stage, RsrConfig):
         return _rsr(stage, families, pilot)
-    if isinstance(stage, SftStage):
+    if isinstance(stage, SftStageConfig):
         return 0, sum(1 for _ in read_rows(stage.data, recipe.sandbox)) * stage.epochs * pilot.actor_s + pilot.sync_s
-    if isinstance(stage, RigStage):
+    if isinstance(stage, RigStageConfig):
         episodes = min(stage.max_tasks, tasks) * recipe.rig.rollouts * (recipe.rig.rounds + 1)
         return episodes, episodes * pilot.episode_s
     return 0, 0
 
 
-def _rpr(stage: RprStage, pilot: Pilot) -> tuple[float, float]:
+def _rpr(stage: RprConfig, pilot: Pilot) -> tuple[float, float]:
     batch, has_critic = stage.tasks_per_step * stage.rollouts_per_task, stage.advantage == "gae"
     steps = stage.steps + (stage.critic.warmup_steps if has_critic and stage.critic.cold_start else 0)
     actor_steps = stage.steps - (stage.critic.calibration_steps if has_critic else 0)
@@ -135,7 +135,7 @@ def _rpr(stage: RprStage, pilot: Pilot) -> tuple[float, float]:
     return steps * batch, max(playing, updating) if stage.max_staleness else playing + updating
 
 
-def _rsr(stage: RsrStage, families: int, pilot: Pilot) -> tuple[float, float]:
+def _rsr(stage: RsrConfig, families: int, pilot: Pilot) -> tuple[float, float]:
     discovery, rewrite, rate = stage.discovery, stage.rewrite, pilot.discovery_rate
     most = families * stage.sft.max_per_family if stage.sft.max_per_family else float("inf")
     successes = min(discovery.attempts * rate, most)

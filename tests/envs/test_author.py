@@ -5,10 +5,10 @@ import pytest
 from pydantic import BaseModel, ValidationError
 
 from scripted import chat_server
-from termrise.configs.endpoints import Author as AuthorConfig
+from termrise.configs.endpoints import AuthorConfig
 from termrise.configs.errors import MachineError, UserError
 from termrise.configs.loader import load_recipe
-from termrise.envs.llm.client import Author, BadReply
+from termrise.envs.llm.client import BadReply, LLMClient
 from termrise.envs.llm.edits import Edit, apply_edits
 
 
@@ -17,7 +17,7 @@ class Answer(BaseModel):
 
 
 def ask(url, store, *questions, **keys):
-    author = Author(AuthorConfig(url=url, **keys), store)
+    author = LLMClient(AuthorConfig(url=url, **keys), store)
 
     async def run():
         return [(await author.ask(question, Answer, 0)).word for question in questions]

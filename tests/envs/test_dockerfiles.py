@@ -6,7 +6,7 @@ import pytest
 
 from boxes import Box
 from termrise.configs.errors import UserError
-from termrise.configs.sandbox import Sandbox
+from termrise.configs.sandbox import SandboxConfig
 from termrise.envs.sandbox.choice import choose
 from termrise.envs.tasks.dockerfile import last_command, parse, with_bases, without_heredocs
 
@@ -73,7 +73,7 @@ def test_a_real_builder_gives_those_meanings(box, make_task, lines):
 )
 def test_what_is_not_sure_is_left_to_a_builder(make_task, text):
     with pytest.raises(UserError, match="needs an image"):
-        choose(make_task({"environment/Dockerfile": text, **INPUTS}), Sandbox(kind="bubblewrap"))
+        choose(make_task({"environment/Dockerfile": text, **INPUTS}), SandboxConfig(kind="bubblewrap"))
 
 
 @pytest.mark.parametrize(

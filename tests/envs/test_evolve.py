@@ -12,7 +12,7 @@ import pytest
 from scripted import chat_server, trajectory
 from termrise.configs.errors import MachineError, UserError
 from termrise.configs.growth import DIRECTIONS
-from termrise.configs.sandbox import Sandbox
+from termrise.configs.sandbox import SandboxConfig
 from termrise.configs.schema import Recipe
 from termrise.envs.gate.gate import gate
 from termrise.envs.logs.write_atif import to_atif
@@ -246,4 +246,4 @@ def test_a_task_that_was_rebuilt_from_a_log_evolves_and_takes_wrappers(cli, tmp_
     with server as url:
         (line,) = evolve([parent], tmp_path / "out", url=url, directions="length")
     assert [task.parent for task in line.children] == [parent.name]
-    assert asyncio.run(gate(replace(parent, wrappers=(Wrapping("head-start", 1),)), Sandbox(), 0)).ok
+    assert asyncio.run(gate(replace(parent, wrappers=(Wrapping("head-start", 1),)), SandboxConfig(), 0)).ok

@@ -4,9 +4,9 @@ import re
 
 import pytest
 
-from termrise.configs.sandbox import Sandbox
+from termrise.configs.sandbox import SandboxConfig
 from termrise.envs.gate.gate import gate_all, play
-from termrise.envs.synthesis.families.catalogue import FAMILIES, HELD_OUT, TRAINED, Step
+from termrise.envs.synthesis.families.catalogue import FAMILIES, HELD_OUT, TRAINED, FamilyStep
 from termrise.envs.synthesis.families.compose import compose
 from termrise.envs.synthesis.families.generate import generate
 from termrise.envs.tasks.read import read_task
@@ -24,7 +24,7 @@ def wording(draft):
 
 def test_every_family_passes_the_gate_with_several_checks(tmp_path):
     tasks = written([*generate(3 * len(FAMILIES), 0), *generate(len(TRAINED), 0, "unseen_phrasing")], tmp_path)
-    results = gate_all(tasks, Sandbox(), lambda: None)
+    results = gate_all(tasks, SandboxConfig(), lambda: None)
     assert [result for result in results if not result.proven or result.checks < 2] == []
     assert len(TRAINED) >= 24
     assert len(HELD_OUT) == 4
@@ -57,7 +57,7 @@ def test_multi_turn_tasks_need_a_value_that_only_output_gives(tmp_path):
     assert len(tasks) >= 8
     for task in tasks:
         look, act = (task.path / "solution/solve.sh").read_text().splitlines()[-2:]
-        output = asyncio.run(play(task, Sandbox(), script=look))[1]
+        output = asyncio.run(play(task, SandboxConfig(), script=look))[1]
         assert any(word in output and word not in task.instruction for word in re.findall(r"[a-z]{4,}", act)[-3:])
 
 
@@ -78,13 +78,15 @@ def test_hints_name_only_tools_and_redirections():
 )
 def test_a_wildcard_does_not_pass_and_doing_nothing_earns_no_check(tmp_path, family, shortcut):
     (task,) = written(generate(1, 0, families=[family]), tmp_path)
-    assert asyncio.run(play(task, Sandbox(), script=shortcut))[0].outcome == "fail"
-    assert asyncio.run(play(task, Sandbox()))[0].passed == 0
+    assert asyncio.run(play(task, SandboxConfig(), script=shortcut))[0].outcome == "fail"
+    assert asyncio.run(play(task, SandboxConfig()))[0].passed == 0
 
 
 def test_steps_recombine_into_tasks_that_pass_the_gate(tmp_path):
     pairs = itertools.product(
         ("noted", "searched", "listed"), ("sort", "copy", "rename"), ("append", "count", "compress")
     )
-    drafts = [compose("new", [Step(s, a), Step("previous", b)], seed) for seed, (s, a, b) in enumerate(pairs)]
-    assert [r for r in gate_all(written(drafts, tmp_path), Sandbox(), lambda: None) if not r.proven] == []
+    drafts = [
+        compose("new", [FamilyStep(s, a), FamilyStep("previous", b)], seed) for seed, (s, a, b) in enumerate(pairs)
+    ]
+    assert [r for r in gate_all(written(drafts, tmp_path), SandboxConfig(), lambda: None) if not r.proven] == []

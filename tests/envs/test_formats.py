@@ -7,7 +7,7 @@ import pytest
 
 from boxes import Box
 from termrise.configs.errors import UserError
-from termrise.configs.sandbox import Sandbox
+from termrise.configs.sandbox import SandboxConfig
 from termrise.envs.env import TaskEnv
 from termrise.envs.sandbox.choice import choose
 from termrise.envs.tasks.sources.read import read_source
@@ -95,7 +95,7 @@ def test_a_solution_of_terminal_inputs_is_typed_unless_it_needs_keys(box, make_t
 )
 def test_what_no_sandbox_can_honour_is_refused_by_name(make_task, line, named):
     with pytest.raises(UserError, match=f"{named}.*no sandbox can"):
-        choose(make_task(tb1(task_yaml=f"instruction: a\n{line}")), Sandbox())
+        choose(make_task(tb1(task_yaml=f"instruction: a\n{line}")), SandboxConfig())
 
 
 def test_compose_can_take_the_network_away_and_leave_the_image_its_command(make_task):
@@ -117,12 +117,12 @@ def test_compose_can_take_the_network_away_and_leave_the_image_its_command(make_
 )
 def test_another_platform_is_refused_by_name(make_task, files):
     with pytest.raises(UserError, match=r"platform linux/s390x.*harbor"):
-        choose(make_task(files), Sandbox())
+        choose(make_task(files), SandboxConfig())
 
 
 @pytest.mark.boxes("docker")
 def test_auto_takes_the_hosts_programs_only_in_place_of_a_plain_image(box, make_task):
-    config = Sandbox(docker={"hosts": box.engine})
+    config = SandboxConfig(docker={"hosts": box.engine})
     tasks = make_task(), make_task({"environment/Dockerfile": "FROM node:22"}, "b")
     assert [choose(task, config).kind for task in tasks] == ["bubblewrap", "docker"]
 
@@ -142,9 +142,9 @@ def test_values_that_no_reader_expects_are_named(make_task, files):
 
 def test_a_list_of_allowed_hosts_is_refused_only_where_the_recipe_gives_a_network(make_task):
     task = make_task({"task.toml": "[agent]\nnetwork_mode = 'allowlist'\nallowed_hosts = ['example.org']"})
-    assert choose(task, Sandbox()).kind == "bubblewrap"
+    assert choose(task, SandboxConfig()).kind == "bubblewrap"
     with pytest.raises(UserError, match=r"allowed hosts.*harbor"):
-        choose(task, Sandbox(network={"agent": "host"}))
+        choose(task, SandboxConfig(network={"agent": "host"}))
 
 
 def steps(manifest="", first="", second=""):
@@ -181,7 +181,7 @@ def test_the_strategy_and_the_least_reward_decide_between_steps(box, make_task):
 
 def test_a_step_that_the_agent_never_came_to_is_not_passed(make_task):
     async def run():
-        env = TaskEnv(make_task(steps()), Sandbox())
+        env = TaskEnv(make_task(steps()), SandboxConfig())
         first = await env.reset()
         await env.step(["echo one two > out.txt"])
         early, second, last = await env.verify(), await env.advance(), await env.advance()

@@ -15,7 +15,7 @@ import docker
 import pytest
 
 from engine import ARCHIVE, BASE, docker_engine
-from termrise.configs.sandbox import Sandbox
+from termrise.configs.sandbox import SandboxConfig
 from termrise.envs.env import TaskEnv
 from termrise.envs.runtime.images.installs import find_installs
 from termrise.envs.runtime.images.source import ImageError
@@ -110,7 +110,7 @@ def test_layers_are_joined_with_their_whiteouts_and_write_nothing_outside(tmp_pa
     members = {name: archive(tmp_path / name, files).read_bytes() for name, files in layers.items()}
     members["manifest.json"] = json.dumps([{"Config": "c", "Layers": list(layers)}]).encode()
     members["c"] = json.dumps({"config": {}, "rootfs": {"diff_ids": ["sha256:1", "sha256:2"]}}).encode()
-    store = Store(Sandbox(store=str(tmp_path / "store")))
+    store = Store(SandboxConfig(store=str(tmp_path / "store")))
     root = unpacked(store.take_in(archive(tmp_path / "image.tar", members), {}), store)
     found = sorted(str(path.relative_to(root)) for path in root.rglob("*") if path.is_file())
     assert (found, list(outside.iterdir())) == (["bin/b", "etc/new", "out/y", "up"], [])

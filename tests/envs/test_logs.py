@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from scripted import typing
-from termrise.configs.sandbox import Sandbox
+from termrise.configs.sandbox import SandboxConfig
 from termrise.envs.logs import sessions
 from termrise.envs.logs.content import Unusable
 from termrise.envs.logs.detect import read_log
@@ -283,7 +283,7 @@ def as_lines(values, ending="\n"):
 
 def outcomes(*paths):
     found = {}
-    for session in read_sessions(list(map(str, paths)), Sandbox()):
+    for session in read_sessions(list(map(str, paths)), SandboxConfig()):
         try:
             found[session.name] = session.trajectory().instruction
         except Unusable as error:

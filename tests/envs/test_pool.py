@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from termrise.configs.errors import UserError
-from termrise.configs.tasks import Tasks
+from termrise.configs.tasks import TasksConfig
 from termrise.envs.pool.pool import Pool
 from termrise.envs.pool.sources import read_sources
 from termrise.envs.synthesis.families.generate import generate
@@ -62,7 +62,7 @@ def test_a_folder_is_split_by_lineage_and_stays_so_as_it_grows(make_task):
         for lineage in lineages:
             for child in "xy":
                 task = make_task({"task.toml": f"[metadata]\nlineage = 'l{lineage}'"}, name=f"{lineage}{child}")
-        tasks = read_sources(Tasks(path=str(task.path.parent), validation_share=0.2), Path()).tasks
+        tasks = read_sources(TasksConfig(path=str(task.path.parent), validation_share=0.2), Path()).tasks
         return [{task.lineage for task in tasks[split]} for split in ("train", "validation", "test")]
 
     small, large = add(range(30)), add(range(30, 60))
@@ -72,13 +72,13 @@ def test_a_folder_is_split_by_lineage_and_stays_so_as_it_grows(make_task):
 
 def test_a_named_test_folder_is_kept_out_of_training(make_task):
     held_out, other = make_task(name="test/a"), make_task(name="b")
-    sources = read_sources(Tasks(path=str(other.path.parent), test_path=str(held_out.path.parent)), Path())
+    sources = read_sources(TasksConfig(path=str(other.path.parent), test_path=str(held_out.path.parent)), Path())
     assert (names(sources.tasks["train"]), names(sources.tasks["test"])) == (["b"], ["a"])
 
 
 def test_unrelated_tasks_may_share_a_folder_name(make_task):
     train, test = make_task(name="train/1"), make_task({"instruction.md": "Another."}, name="test/1")
-    assert read_sources(Tasks(path=str(train.path), test_path=str(test.path)), Path()).counts() == {
+    assert read_sources(TasksConfig(path=str(train.path), test_path=str(test.path)), Path()).counts() == {
         "train": 1,
         "test": 1,
     }
@@ -86,11 +86,11 @@ def test_unrelated_tasks_may_share_a_folder_name(make_task):
 
 def test_generated_tasks_that_are_held_out_are_not_generated_again_for_training(tmp_path):
     held_out = {write_task(draft, tmp_path).name for draft in generate(3, 0, "train")}
-    drafts = read_sources(Tasks(test_path=str(tmp_path), builtin={"train": 5, "test": 1}), Path()).drafts["train"]
+    drafts = read_sources(TasksConfig(test_path=str(tmp_path), builtin={"train": 5, "test": 1}), Path()).drafts["train"]
     assert len(drafts) == 2
     assert held_out.isdisjoint(names(drafts))
 
 
 def test_a_single_task_cannot_be_both_trained_and_tested_on(make_task):
     with pytest.raises(UserError, match="no task is left to test on"):
-        read_sources(Tasks(path=str(make_task().path)), Path())
+        read_sources(TasksConfig(path=str(make_task().path)), Path())

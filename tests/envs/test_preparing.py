@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from engine import ARCHIVE, BASE
-from termrise.configs.sandbox import Sandbox
+from termrise.configs.sandbox import SandboxConfig
 from termrise.envs.gate.gate import play
 from termrise.envs.runtime import scratch
 from termrise.envs.runtime.images.failures import Failures, kept_s
@@ -52,7 +52,7 @@ def on_image(tmp_path):
         members["manifest.json"] = json.dumps([{"Config": "c", "Layers": list(members)}]).encode()
         archive = tmp_path / f"image-{len(list(tmp_path.glob('*.tar')))}.tar"
         archive.write_bytes(tar_of(members | {"c": json.dumps(description).encode()}))
-        return Sandbox(store=str(tmp_path / "store"), images={"*": str(archive)})
+        return SandboxConfig(store=str(tmp_path / "store"), images={"*": str(archive)})
 
     return make
 
@@ -124,7 +124,7 @@ def test_a_task_leaves_the_hosts_programs_only_when_it_is_prepared_itself(make_t
     held = make_task({"environment/Dockerfile": f"FROM debian\nWORKDIR /app\n{lines}", "environment/x": ""})
     other = make_task({"environment/Dockerfile": "FROM debian\nRUN mkdir /data"}, "other")
     Preparer(on_image()).prepare(other)
-    config = Sandbox(store=str(tmp_path / "store"))
+    config = SandboxConfig(store=str(tmp_path / "store"))
     assert (prepared(other, config), prepared(held, config), needs_preparing(held, config)) == (True, False, False)
     Preparer(config).prepare(held)
     assert prepared(held, config)
@@ -198,7 +198,7 @@ def test_only_a_failure_that_would_come_again_is_believed(
     source, tried, now = agent_source(make_task().environment), [], time.time()
     for keys, clock in (({}, now), (changes, now + later_s)):
         monkeypatch.setattr(time, "time", lambda clock=clock: clock)
-        failures = Failures(Sandbox(store=str(tmp_path / "store"), **keys))
+        failures = Failures(SandboxConfig(store=str(tmp_path / "store"), **keys))
         with pytest.raises(ImageError, match="it failed"), failures.remembering(source, 600):
             tried.append(clock)
             raise ImageError("it failed", kept_s(log))
@@ -261,7 +261,7 @@ def test_processes_that_share_a_store_build_a_common_step_once(cli, builder, mak
     with ThreadPoolExecutor(3) as pool:
         results = list(pool.map(lambda task: cli("tasks", "prepare", task.path, *options, env=env), tasks))
     assert [result.returncode for result in results] == [0, 0, 0], results
-    before, config = sorted(tmp_path.glob("store/*/*.*")), Sandbox(store=str(tmp_path / "store"))
+    before, config = sorted(tmp_path.glob("store/*/*.*")), SandboxConfig(store=str(tmp_path / "store"))
     tasks.append(task("d", "RUN mkdir -p /app/2"))
     assert not Preparer(config).prepare(tasks[-1])
     assert sorted(tmp_path.glob("store/*/*.*")) == before

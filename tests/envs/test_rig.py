@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from scripted import chat_server, trajectory
-from termrise.configs.growth import Rig
+from termrise.configs.growth import RigConfig
 from termrise.configs.schema import Recipe
 from termrise.envs.synthesis.rig.diagnosis import diagnose
 from termrise.envs.synthesis.rig.from_library import allowed_wrappers
@@ -69,7 +69,7 @@ def test_the_command_rigs_an_endpoint_without_an_author_and_resumes(cli, make_ta
         ["fails-first 0.5"],
     ]
     assert (hard["decision"], hard["trials"]) == ("rejected", [])
-    assert "reference-hint" in allowed_wrappers(Rig(use_reference=True))
+    assert "reference-hint" in allowed_wrappers(RigConfig(use_reference=True))
     kept = read_tasks([tmp_path / "out"])[0]
     assert [(task.key, len(task.wrappers)) for task in kept] == [(tasks[0].key, 1), (tasks[1].key, 0)]
 

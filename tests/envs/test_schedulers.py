@@ -8,8 +8,8 @@ from statistics import fmean
 import pytest
 
 from termrise.configs.errors import UserError
-from termrise.configs.growth import Pool as PoolConfig
-from termrise.configs.tasks import Tasks
+from termrise.configs.growth import PoolConfig
+from termrise.configs.tasks import TasksConfig
 from termrise.envs.dedup.overlap import Overlap
 from termrise.envs.pool.pool import Mix, Pool
 from termrise.envs.pool.sources import read_sources
@@ -96,7 +96,7 @@ def test_sources_have_their_weights_whatever_their_sizes(member, scheduler):
 
 def test_each_task_knows_its_source(make_task):
     first, second = make_task(name="one/a"), make_task(name="two/a")
-    config = Tasks(
+    config = TasksConfig(
         path=["builtin", str(first.path), str(second.path)],
         weights=[1, 2, 3],
         test_share=0,

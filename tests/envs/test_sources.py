@@ -17,7 +17,7 @@ import pytest
 
 from hub import files_of, serve_hub
 from termrise.configs.errors import MachineError, UserError
-from termrise.configs.sandbox import Sandbox
+from termrise.configs.sandbox import SandboxConfig
 from termrise.envs.logs.rows import read_rows
 from termrise.envs.tasks.read import read_tasks
 from termrise.envs.tasks.sources import archives
@@ -295,7 +295,7 @@ def test_a_datasets_test_split_is_not_trained_on(hub, names, tmp_path):
     rows = {f"{name}.jsonl": json.dumps({"row": name}) for name in "abc"}
     hub.push("datasets/org/chats", rows | {"README.md": f"---\nconfigs: {json.dumps(subsets)}\n---\n"})
     sources = ["org/chats#long", "org/chats#long/x", "org/chats", "hf://datasets/org/chats@main/b.jsonl"]
-    assert [row.content()["row"] for row in read_rows(sources, Sandbox(store=str(tmp_path)))] == list("abcb")
+    assert [row.content()["row"] for row in read_rows(sources, SandboxConfig(store=str(tmp_path)))] == list("abcb")
 
 
 def commit(repository):

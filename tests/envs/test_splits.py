@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from termrise.configs.errors import UserError
-from termrise.configs.tasks import Tasks
+from termrise.configs.tasks import TasksConfig
 from termrise.envs.dedup.fingerprints import Fingerprints, task_fingerprint
 from termrise.envs.dedup.overlap import Overlap
 from termrise.envs.dedup.siblings import sibling_groups
@@ -83,7 +83,7 @@ def test_a_corpus_with_one_family_is_split_by_siblings_and_divided_by_topic(make
             text = f"{list(topics.values())[number % 2]} {prose(f'{number}{level}')} {FOOTER}"
             files = {"instruction.md": text, "task.toml": "[metadata]\ncategory = 'software'"}
             make_task(files, f"t{number}_{level}")
-    config = Tasks(path=str(tmp_path / "tasks"), validation_share=0.2)
+    config = TasksConfig(path=str(tmp_path / "tasks"), validation_share=0.2)
     splits = read_sources(config, Path()).tasks
     sides = Counter((task.name.split("_")[0], split) for split, tasks in splits.items() for task in tasks)
     assert (len(splits), set(sides.values())) == (3, {2})
@@ -99,7 +99,7 @@ def test_each_test_path_is_a_suite_and_a_task_may_be_in_two(make_task, tmp_path)
     root = tmp_path / "tasks"
 
     def suites(*folders, **named):
-        config = Tasks(path=str(root / "train"), test_path=[str(root / name) for name in folders], suites=named)
+        config = TasksConfig(path=str(root / "train"), test_path=[str(root / name) for name in folders], suites=named)
         return read_sources(config, Path()).suites
 
     assert suites("b") == {}

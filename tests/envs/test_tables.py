@@ -5,16 +5,16 @@ import pytest
 
 from engine import BASE, harbor_trials
 from termrise.configs.errors import UserError
-from termrise.configs.sandbox import Sandbox
+from termrise.configs.sandbox import SandboxConfig
 from termrise.envs.env import TaskEnv
 from termrise.envs.gate.gate import play
 from termrise.envs.synthesis.tables.commands import depends_on
 from termrise.envs.synthesis.tables.importer import Importer
-from termrise.envs.synthesis.tables.rows import Row, read_rows
+from termrise.envs.synthesis.tables.rows import TableRow, read_rows
 from termrise.envs.tasks.read import read_task
 from termrise.envs.trajectory import Keys
 
-HOST = Sandbox(kind="bubblewrap")
+HOST = SandboxConfig(kind="bubblewrap")
 FILES = {
     "notes.txt": "one\ntwo\nthree words here\nfour\n",
     "logs/a.log": "error: disk\nok\n",
@@ -48,7 +48,7 @@ def environment(folder, base="debian:12"):
 
 
 def import_rows(folder, keys, base="debian:12"):
-    rows = [Row(number, *ROWS[key]) for number, key in enumerate(keys, 1)]
+    rows = [TableRow(number, *ROWS[key]) for number, key in enumerate(keys, 1)]
     results = Importer(environment(folder / "env", base), folder / "out", HOST).run(rows, lambda: None)
     return dict(zip(keys, results, strict=True))
 
@@ -131,7 +131,7 @@ def episode(task, config, *turns):
 
 
 def test_the_tests_get_the_whole_output_while_the_agent_sees_what_it_always_does(task, make_task):
-    config = Sandbox(kind="bubblewrap", max_output_bytes=10, command_timeout_s=0.5)
+    config = SandboxConfig(kind="bubblewrap", max_output_bytes=10, command_timeout_s=0.5)
     turns = "cd /; x=7; false", "echo $x $PWD; (exit 3)", "while :; do :; done", "printf 'three words here\\nfour\\n'"
     seen, verdict = episode(task("tail"), config, *turns)
     assert verdict.success
@@ -165,7 +165,7 @@ def test_a_command_that_reads_its_surroundings_is_known_by_its_text(command, cau
     assert depends_on(command).partition(" (")[0] == cause
 
 
-CLEAN = [Row(1, "Say a, b", 'echo "a, b"'), Row(2, "Zähle", "ls\nwc -l")]
+CLEAN = [TableRow(1, "Say a, b", 'echo "a, b"'), TableRow(2, "Zähle", "ls\nwc -l")]
 OBJECTS = [{"Task": row.instruction, "cmd": row.solution} for row in CLEAN]
 
 
@@ -207,7 +207,7 @@ def test_a_parquet_table_is_read(tmp_path):
 def test_a_bad_row_takes_no_other_with_it(tmp_path, name, text):
     (tmp_path / name).write_text(text, "cp1251")
     *bad, good = read_rows(tmp_path / name, "task", "cmd")
-    assert (len([row for row in bad if row.problem]), good) == (3, Row(4, "d", "ls"))
+    assert (len([row for row in bad if row.problem]), good) == (3, TableRow(4, "d", "ls"))
 
 
 def test_a_missing_column_is_named_with_those_that_there_are(tmp_path):

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from termrise.configs.errors import UserError
-from termrise.configs.sandbox import Sandbox
+from termrise.configs.sandbox import SandboxConfig
 from termrise.envs.gate.gate import gate, play
 from termrise.envs.tasks.read import read_task, read_tasks
 
@@ -13,7 +13,7 @@ BOMB = "a0: &a0 {x: 1}\n" + "".join(f"a{n}: &a{n} {{<<: [*a{n - 1}, *a{n - 1}]}}
 
 
 def admission(task):
-    return asyncio.run(gate(task, Sandbox()))
+    return asyncio.run(gate(task, SandboxConfig()))
 
 
 @pytest.mark.basic
@@ -184,12 +184,12 @@ def test_a_flaky_reference_is_rejected(make_task):
         threading.Thread(target=answer_once, daemon=True).start()
         ask = f"grep -q done out.txt && (: >/dev/tcp/127.0.0.1/{server.getsockname()[1]}) && r=1"
         task = make_task({"tests/test.sh": f"{ask}; echo ${{r:-0}} > /logs/verifier/reward.txt"})
-        result = asyncio.run(gate(task, Sandbox(network={"verifier": "host"})))
+        result = asyncio.run(gate(task, SandboxConfig(network={"verifier": "host"})))
     assert result.reason.startswith("flaky: the reference solution passed, and then failed on run 2")
 
 
 def test_an_admission_is_remembered_until_the_task_changes(make_task, tmp_path):
-    config = Sandbox(store=str(tmp_path / "store"))
+    config = SandboxConfig(store=str(tmp_path / "store"))
     assert asyncio.run(gate(make_task(), config)).ok
     (record,) = (tmp_path / "store/audits").rglob("*.json")
     record.write_text(record.read_text().replace('"checks": 0', '"checks": 7'))
@@ -199,7 +199,7 @@ def test_an_admission_is_remembered_until_the_task_changes(make_task, tmp_path):
 
 
 def test_a_quick_admission_is_remembered_and_does_not_pass_for_an_audit(make_task, tmp_path):
-    config = Sandbox(store=str(tmp_path / "store"))
+    config = SandboxConfig(store=str(tmp_path / "store"))
     assert asyncio.run(gate(make_task(), config, 0)).ok
     (record,) = (tmp_path / "store/audits").rglob("*.json")
     record.write_text(record.read_text().replace('"checks": 0', '"checks": 7'))

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from termrise.configs.sandbox import Sandbox
+from termrise.configs.sandbox import SandboxConfig
 from termrise.envs.env import TaskEnv
 from termrise.envs.gate.gate import gate, play
 from termrise.envs.synthesis.families.generate import generate
@@ -19,7 +19,7 @@ from termrise.envs.trajectory import Keys
 from termrise.envs.wrappers import code, hooks
 from termrise.envs.wrappers.stack import LIBRARY, open_env
 
-CONFIG = Sandbox()
+CONFIG = SandboxConfig()
 CLAIM = object()
 REWRITES = """
 def filter_action(command, state):

@@ -20,7 +20,7 @@ from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 from termrise.configs.loader import load_recipe
 from termrise.envs.storage import FORMAT_VERSION
 from termrise.training.models.hardware import Hardware
-from termrise.training.run.metrics import Tracker
+from termrise.training.run.metrics import MetricsLogger
 from termrise.training.runner import runner
 from termrise.training.runner.checks import check_recipe
 from termrise.training.stopping import Stopped
@@ -75,7 +75,7 @@ def save_model(folder):
     LlamaForCausalLM(LlamaConfig(vocab_size=257, tie_word_embeddings=True, **sizes)).save_pretrained(folder)
 
 
-def log(tracker, stage, phase, *arguments, original=Tracker.log, **options):
+def log(tracker, stage, phase, *arguments, original=MetricsLogger.log, **options):
     original(tracker, stage, phase, *arguments, **options)
     if (stage, phase) == ("rpr-2", "validation"):
         os.kill(os.getpid(), signal.SIGTERM)
@@ -90,6 +90,6 @@ if __name__ == "__main__":
             Path(name).parent.mkdir(parents=True, exist_ok=True)
             Path(name).write_text(f"{text}\n")
         recipe = load_recipe("recipe.json")
-        with patch.object(Tracker, "log", log), suppress(Stopped):
+        with patch.object(MetricsLogger, "log", log), suppress(Stopped):
             runner.train(recipe, check_recipe(recipe), Hardware(torch.device("cpu"), torch.float32))
         shutil.copytree(folder, here / str(FORMAT_VERSION), ignore=shutil.ignore_patterns(".lock"))

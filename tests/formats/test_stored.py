@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from scripted import read_lines
-from termrise.configs.growth import Pool as PoolConfig
+from termrise.configs.growth import PoolConfig
 from termrise.envs.dedup.fingerprints import read_fingerprints
 from termrise.envs.pool.pool import Pool
 from termrise.envs.storage import FORMAT_VERSION

@@ -7,7 +7,7 @@ import torch
 
 import updates
 from scripted import VLLM_PYTHON, episode, read_lines
-from termrise.configs.scale import Parallel
+from termrise.configs.scale import ParallelConfig
 from termrise.training.algorithms.batch import Batch
 from termrise.training.models.actor import Actor, load_model
 from termrise.training.models.hardware import Hardware
@@ -44,7 +44,7 @@ def test_the_in_process_sampler_follows_the_trainer(kind, tmp_path):
 
 
 def test_an_idle_model_leaves_the_gpu(tmp_path):
-    hardware = replace(CUDA, parallel=Parallel(offload_idle=True))
+    hardware = replace(CUDA, parallel=ParallelConfig(offload_idle=True))
     actor = Actor(actor_from(save_tiny("llama", tmp_path), hardware), hardware)
     learner = Learner(actor, hardware, [{"params": actor.parameters(), "lr": 1e-3}])
     (minibatch,) = Batch([episode([5], [6, 7])], Packer(0, hardware.device)).minibatches(1)

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 from engine import BASE, HARBOR, harbor_trials
 from scripted import VLLM_PYTHON, chat_server, damaged, read_lines, typing
-from termrise.configs.schema import Rollout
+from termrise.configs.schema import RolloutConfig
 from termrise.training.ranks import free_port
 from termrise.training.rollout.messages import Reply
 from termrise.training.rollout.protocols.choice import make_protocol
@@ -74,8 +74,8 @@ def test_harbor_and_termrise_send_the_same_messages(cli, engine, make_task, tmp_
 
 @pytest.mark.parametrize("protocol", ["terminus-2", "terminus-2-xml"])
 def test_what_our_parser_accepts_harbors_reads_alike(protocol):
-    ours = make_protocol(Rollout(protocol=protocol))
-    theirs = make_protocol(Rollout(protocol=protocol, prompts="harbor", harbor_env=str(HARBOR)))
+    ours = make_protocol(RolloutConfig(protocol=protocol))
+    theirs = make_protocol(RolloutConfig(protocol=protocol, prompts="harbor", harbor_env=str(HARBOR)))
 
     @settings(max_examples=1500)
     @given(st.booleans().flatmap(lambda done: damaged(typing("ls\n", "C-c", done=done, xml=protocol.endswith("xml")))))

@@ -7,7 +7,7 @@ import docker
 import pytest
 
 from engine import BASE, harbor_trials
-from termrise.configs.sandbox import Sandbox
+from termrise.configs.sandbox import SandboxConfig
 from termrise.envs.gate.gate import play
 from termrise.envs.synthesis.families.generate import generate
 from termrise.envs.tasks.read import read_task
@@ -25,7 +25,7 @@ def test_harbor_agrees_on_generated_tasks(engine, tmp_path):
         api.tag(BASE, "buildpack-deps", "bookworm-scm")
     theirs = {trial.task: trial.reward == 1 for trial in harbor_trials(tmp_path, "oracle", engine, "--n-concurrent=8")}
     assert sorted(theirs.values()) == [False] * 4 + [True] * 20
-    for config in (Sandbox(kind="bubblewrap"), Sandbox(kind="docker", docker={"hosts": engine})):
+    for config in (SandboxConfig(kind="bubblewrap"), SandboxConfig(kind="docker", docker={"hosts": engine})):
         assert {p.name: asyncio.run(play(read_task(p), config, reference=True))[0].success for p in paths} == theirs
 
 

@@ -16,14 +16,14 @@ from trl import SFTConfig, SFTTrainer
 
 from scripted import ScriptedSampler, fence, read_lines, with_template
 from termrise.configs.errors import UserError
-from termrise.configs.sandbox import Sandbox
-from termrise.configs.schema import Rollout
+from termrise.configs.sandbox import SandboxConfig
+from termrise.configs.schema import RolloutConfig
 from termrise.envs.logs.detect import read_log
 from termrise.envs.logs.rows import read_rows
 from termrise.envs.storage import write_record
 from termrise.envs.wrappers.stack import open_env
-from termrise.launch.cli.player import player_recipe
 from termrise.launch.export.export import export
+from termrise.launch.inference import inference_recipe
 from termrise.training.ranks import Ranks
 from termrise.training.rollout.loop import Job
 from termrise.training.rollout.messages import Sampling
@@ -68,7 +68,7 @@ def test_the_model_loads_plainly_and_samples_as_it_was_evaluated(run, tmp_path):
     assert sampling.eos_token_id == [tokenizer.convert_tokens_to_ids("<|im_end|>")]
     asked = tokenizer.apply_chat_template([{"role": "user", "content": "Hi"}], return_tensors="pt")
     assert model.generate(**asked, max_new_tokens=1).shape[1] == asked["input_ids"].shape[1] + 1
-    recipe, _ = player_recipe(str(out), None, ())
+    recipe, _ = inference_recipe(str(out), None, ())
     assert (recipe.rollout.protocol, recipe.rollout.max_turns, recipe.eval.top_p) == ("scripted:AlwaysRight", 2, 0.9)
 
     card, result = ModelCard.load(out / "README.md"), json.loads((run / "summary.json").read_text())["stages"][-1]
@@ -189,7 +189,7 @@ def test_a_live_runs_trajectories_are_valid_and_held_out_ones_apart(run, tmp_pat
     about = export(run, out := tmp_path / "out", "trajectories")
     assert (about["training"], about["held-out"], about["skipped"]) == (played + 1, 3, 1)
     (held_out,) = json.loads((run / "stages/base/passed.json").read_text())["passed"]
-    rows = list(read_rows([str(out)], Sandbox()))
+    rows = list(read_rows([str(out)], SandboxConfig()))
     assert len(rows) == played + 4
     for row in rows:
         atif.Trajectory.model_validate(row.value)
@@ -204,14 +204,14 @@ def calling(name, **arguments):
 
 @pytest.mark.parametrize("protocol", ["bash", "tools"])
 def test_a_chat_is_what_rsr_trained_on_and_trl_trains_on_it(run, tmp_path, tokenizer, make_task, protocol):
-    config, commands = Rollout(protocol=protocol), ["echo here", "echo done > out.txt"]
+    config, commands = RolloutConfig(protocol=protocol), ["echo here", "echo done > out.txt"]
     replies = [*map(fence, [*commands, "exit"])]
     if protocol == "tools":
         tokenizer = with_template(tokenizer, "qwen2_5")
         replies = [*(calling("bash", command=command) for command in commands), calling("finish")]
     template = ChatTemplate(tokenizer, config)
     policy = TokenPolicy(ScriptedSampler(tokenizer, replies), template, 4096)
-    with closing(Rollouts(config, policy, partial(open_env, config=Sandbox()), Ranks())) as rollouts:
+    with closing(Rollouts(config, policy, partial(open_env, config=SandboxConfig()), Ranks())) as rollouts:
         job = Job(make_task(), 0, Sampling(1.0), partial(StateMachine, ["echo", "echo"]))
         (episode,) = rollouts.submit([job]).result()
     (run / "stages/rsr-1/sft.atif.jsonl").write_text(json.dumps(episode.atif("model")) + "\n")
@@ -226,6 +226,6 @@ def test_a_chat_is_what_rsr_trained_on_and_trl_trains_on_it(run, tmp_path, token
     trainer = SFTTrainer(model, arguments, train_dataset=data, processing_class=tokenizer)
     assert template.decode(trainer.train_dataset[0]["input_ids"]).strip() == template.decode(stripped.ids)
     assert trainer.train().training_loss > 0
-    (chat,) = (read_chat(row, rollouts.protocol) for row in read_rows([str(out)], Sandbox()))
+    (chat,) = (read_chat(row, rollouts.protocol) for row in read_rows([str(out)], SandboxConfig()))
     assert template.render(chat.messages, chat.tools, finished=True).strip() == template.decode(stripped.ids)
     assert len(chat.taught) == 3

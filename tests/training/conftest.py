@@ -5,8 +5,8 @@ import pytest
 
 from scripted import ScriptedSampler
 from stages import solver
-from termrise.configs.sandbox import Sandbox
-from termrise.configs.schema import Recipe, Rollout
+from termrise.configs.sandbox import SandboxConfig
+from termrise.configs.schema import Recipe, RolloutConfig
 from termrise.envs.pool.pool import Pool
 from termrise.envs.progress import no_progress
 from termrise.envs.wrappers.stack import open_env
@@ -16,17 +16,17 @@ from termrise.training.rollout.messages import Sampling
 from termrise.training.rollout.policy import TokenPolicy
 from termrise.training.rollout.stream import Rollouts
 from termrise.training.rollout.template import ChatTemplate
-from termrise.training.run.metrics import Tracker
-from termrise.training.run.wandb_logger import Mirror
-from termrise.training.stage import Context
+from termrise.training.run.metrics import MetricsLogger
+from termrise.training.run.wandb_logger import WandbLogger
+from termrise.training.stage import StageContext
 
 
 @pytest.fixture
 def play(tokenizer, make_task):
     def play(replies, task=None, tokenizer=tokenizer, delay_s=0.0, job=(), **settings):
-        sampler, config = ScriptedSampler(tokenizer, replies, delay_s), Rollout(**settings)
+        sampler, config = ScriptedSampler(tokenizer, replies, delay_s), RolloutConfig(**settings)
         policy = TokenPolicy(sampler, ChatTemplate(tokenizer, config), config.max_context_tokens)
-        with closing(Rollouts(config, policy, partial(open_env, config=Sandbox()), Ranks())) as rollouts:
+        with closing(Rollouts(config, policy, partial(open_env, config=SandboxConfig()), Ranks())) as rollouts:
             (episode,) = rollouts.submit([Job(task or make_task(), 0, Sampling(1.0), *job)]).result()
         return episode, sampler
 
@@ -46,10 +46,12 @@ def make_context(tmp_path, make_task, tokenizer, tiny_folder, cpu):
         rollouts = stack.enter_context(
             closing(Rollouts(recipe.rollout, policy, partial(open_env, config=recipe.sandbox), cpu.ranks))
         )
-        tracker = Tracker(tmp_path / "metrics.jsonl", (), Mirror(recipe.wandb, tmp_path, "", {}), no_progress)
+        tracker = MetricsLogger(
+            tmp_path / "metrics.jsonl", (), WandbLogger(recipe.wandb, tmp_path, "", {}), no_progress
+        )
         tasks = tasks or [make_task(files)]
         pool = Pool(tasks, {task.name: 0 for task in tasks}, recipe.pool)
-        return Context("stage", tmp_path, recipe, cpu, pool, rollouts, tracker, {"test": held_out})
+        return StageContext("stage", tmp_path, recipe, cpu, pool, rollouts, tracker, {"test": held_out})
 
     with ExitStack() as stack:
         yield make

@@ -8,8 +8,8 @@ from peft import PeftModel
 from safetensors.torch import load_file
 
 from scripted import read_lines
-from termrise.configs.model import Model
-from termrise.configs.scale import Lora
+from termrise.configs.model import ModelConfig
+from termrise.configs.scale import LoraConfig
 from termrise.training.algorithms.batch import Batch
 from termrise.training.models.actor import Actor, load_model
 from termrise.training.models.architecture import has_plain_attention
@@ -23,11 +23,11 @@ PROMPTS = [[5, 6, 7, 8, 9, 10], [5, 6, 11]]
 PUBLISHED = ["llama", "qwen3", "qwen3_moe", "qwen3_5"]
 
 
-@pytest.mark.parametrize("lora", [None, Lora(rank=2)], ids=["full", "lora"])
+@pytest.mark.parametrize("lora", [None, LoraConfig(rank=2)], ids=["full", "lora"])
 @pytest.mark.parametrize("kind", FAMILIES)
 def test_sampler_trainer_and_saved_critic_agree(kind, lora, cpu, tmp_path):
     folder = save_tiny(kind, tmp_path / "actor")
-    model, config = actor_from(folder, cpu, lora=lora), Model(name=folder, lora=lora)
+    model, config = actor_from(folder, cpu, lora=lora), ModelConfig(name=folder, lora=lora)
     packs = has_plain_attention(model)
     assert packs == (kind not in ("gemma2", "qwen3_5"))
 
@@ -48,7 +48,7 @@ def test_sampler_trainer_and_saved_critic_agree(kind, lora, cpu, tmp_path):
     )
 
 
-@pytest.mark.parametrize("lora", [None, Lora(rank=2)], ids=["full", "lora"])
+@pytest.mark.parametrize("lora", [None, LoraConfig(rank=2)], ids=["full", "lora"])
 @pytest.mark.parametrize("kind", PUBLISHED)
 def test_weights_are_saved_and_sent_in_the_published_layout(kind, lora, cpu, tmp_path):
     original = Path(save_tiny(kind, tmp_path / "original"))

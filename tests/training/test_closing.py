@@ -2,7 +2,7 @@ import asyncio
 import threading
 from contextlib import suppress
 
-from termrise.configs.schema import Rollout
+from termrise.configs.schema import RolloutConfig
 from termrise.training.ranks import Ranks
 from termrise.training.rollout import stream
 
@@ -15,7 +15,7 @@ def test_closing_ends_work_that_has_lost_its_cancellation(monkeypatch):
         await asyncio.sleep(30)
 
     monkeypatch.setattr(stream, "_CANCEL_AGAIN_S", 0.01)
-    rollouts, waiting = stream.Rollouts(Rollout(), None, None, Ranks()), threading.Event()
+    rollouts, waiting = stream.Rollouts(RolloutConfig(), None, None, Ranks()), threading.Event()
     work = rollouts.in_background(deaf_once())
     waiting.wait()
     rollouts.close()

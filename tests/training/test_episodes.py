@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from scripted import fence
 from termrise.configs.errors import UserError
-from termrise.configs.schema import Rollout
+from termrise.configs.schema import RolloutConfig
 from termrise.training.rollout.examples import demonstrate
 from termrise.training.rollout.messages import Reply
 from termrise.training.rollout.protocols.bash import BashFence
@@ -24,7 +24,7 @@ def variant(tokenizer, change):
 
 
 def messages(trajectory, one_line=False):
-    found = [("system", BashFence(Rollout(one_line=one_line)).system), ("user", trajectory.instruction)]
+    found = [("system", BashFence(RolloutConfig(one_line=one_line)).system), ("user", trajectory.instruction)]
     for turn in trajectory.turns[:-1]:
         found += [("assistant", turn.reply), ("user", turn.observation or "(no output)")]
     return [{"role": role, "content": content} for role, content in found]
@@ -141,7 +141,7 @@ def test_without_hints_the_state_machine_asks_for_a_check_before_the_end(play):
 
 
 def test_stripping_scaffolding_leaves_exactly_the_plain_episode(play):
-    examples = demonstrate(BashFence(Rollout()), lambda _, hints: StateMachine(hints))
+    examples = demonstrate(BashFence(RolloutConfig()), lambda _, hints: StateMachine(hints))
     replies = [fence("pwd"), SOLVE, EXIT]
     helped, _ = play(replies, job=[partial(StateMachine, ["pwd", "echo"]), examples])
     plain, _ = play(replies)
@@ -161,11 +161,11 @@ def test_stripping_scaffolding_leaves_exactly_the_plain_episode(play):
     ],
 )
 def test_the_bash_protocol_runs_only_the_first_shell_block(reply, commands):
-    action = BashFence(Rollout()).parse(Reply(reply, cut=False))
+    action = BashFence(RolloutConfig()).parse(Reply(reply, cut=False))
     assert (action.commands, action.claim, bool(action.complaint)) == (commands, False, not commands)
 
 
 @given(st.lists(st.sampled_from(["```", "bash", "\n", "exit", " ", "<think>", "</think>", "x", "\0"])).map("".join))
 def test_any_reply_is_exactly_one_of_command_claim_or_complaint(text):
-    action = BashFence(Rollout()).parse(Reply(text, cut=False))
+    action = BashFence(RolloutConfig()).parse(Reply(text, cut=False))
     assert bool(action.commands) + action.claim + bool(action.complaint) == 1

@@ -3,8 +3,8 @@ import torch
 
 from scripted import episode
 from termrise.configs.errors import UserError
-from termrise.configs.model import Model
-from termrise.configs.scale import Lora
+from termrise.configs.model import ModelConfig
+from termrise.configs.scale import LoraConfig
 from termrise.training.algorithms.batch import Batch
 from termrise.training.models.actor import load_actor, write_actor
 from termrise.training.models.critic import Critic
@@ -16,7 +16,7 @@ EPISODES = [episode([5, 6, 7], [8, 9])]
 
 
 def test_actor_and_critic_are_two_adapters_on_one_copy_of_the_weights(tiny_folder, cpu):
-    config = Model(name=str(tiny_folder), lora=Lora())
+    config = ModelConfig(name=str(tiny_folder), lora=LoraConfig())
     actor = load_actor(config.name, cpu, config)
     critic = Critic.start(actor, None, cpu, config)
     of_actor = {parameter.data_ptr() for parameter in actor.parameters()}
@@ -33,7 +33,7 @@ def test_actor_and_critic_are_two_adapters_on_one_copy_of_the_weights(tiny_folde
 
 
 def test_the_next_stage_goes_on_with_the_adapter_and_the_unchanged_base(tiny_folder, tokenizer, cpu, tmp_path):
-    config = Model(name=str(tiny_folder), lora=Lora(targets=("q_proj",)))
+    config = ModelConfig(name=str(tiny_folder), lora=LoraConfig(targets=("q_proj",)))
     actor = load_actor(config.name, cpu, config)
     disturb(actor)
     write_actor(Weights(actor, cpu.ranks), tokenizer, tmp_path, {})

@@ -4,11 +4,11 @@ import pytest
 import wandb
 
 from scripted import read_lines
-from termrise.configs.schema import Wandb
+from termrise.configs.schema import WandbConfig
 from termrise.envs.progress import no_progress
 from termrise.training.ranks import free_port
-from termrise.training.run.metrics import Tracker
-from termrise.training.run.wandb_logger import Mirror, choose_mode
+from termrise.training.run.metrics import MetricsLogger
+from termrise.training.run.wandb_logger import WandbLogger, choose_mode
 
 
 def offline_records(path):
@@ -23,7 +23,7 @@ def offline_records(path):
 
 
 def test_an_offline_run_keeps_a_point_whose_step_goes_back(tmp_path):
-    mirror = Mirror(Wandb(mode="offline"), tmp_path, "abc", {})
+    mirror = WandbLogger(WandbConfig(mode="offline"), tmp_path, "abc", {})
     for step, loss in ((5, 0.5), (2, 0.25)):
         mirror.log(step, {"ppo/loss": loss, "ppo/kl": None})
     mirror.close()
@@ -36,8 +36,8 @@ def test_an_offline_run_keeps_a_point_whose_step_goes_back(tmp_path):
 
 
 def test_a_wandb_failure_does_not_stop_the_record(tmp_path, caplog):
-    mirror = Mirror(Wandb(mode="offline", project="not/a/valid:name"), tmp_path, "abc", {})
-    Tracker(tmp_path / "metrics.jsonl", (), mirror, no_progress).log("stage", "ppo", {"a": 1, "b": float("nan")})
+    mirror = WandbLogger(WandbConfig(mode="offline", project="not/a/valid:name"), tmp_path, "abc", {})
+    MetricsLogger(tmp_path / "metrics.jsonl", (), mirror, no_progress).log("stage", "ppo", {"a": 1, "b": float("nan")})
     (row,) = read_lines(tmp_path / "metrics.jsonl")
     assert (row["a"], row["b"]) == (1, None)
     assert "W&B is off" in caplog.text
@@ -51,7 +51,7 @@ def test_online_only_when_logged_in(monkeypatch, tmp_path, netrc, key, mode):
     monkeypatch.delenv("WANDB_MODE")
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
     monkeypatch.setenv("WANDB_API_KEY", key)
-    assert choose_mode(Wandb()) == mode
+    assert choose_mode(WandbConfig()) == mode
 
 
 @pytest.fixture
@@ -87,7 +87,7 @@ def test_the_users_own_mode_is_kept(logged_in, monkeypatch, tmp_path, place, own
     else:
         (tmp_path / place).parent.mkdir(parents=True)
         (tmp_path / place).write_text(f"[default]\nmode = {own}\n")
-    assert choose_mode(Wandb(mode=recipe)) == mode
+    assert choose_mode(WandbConfig(mode=recipe)) == mode
 
 
 def test_the_users_own_project_entity_name_and_folder_win(logged_in, monkeypatch, tmp_path):
@@ -95,7 +95,7 @@ def test_the_users_own_project_entity_name_and_folder_win(logged_in, monkeypatch
     (tmp_path / "wandb/settings").write_text("[default]\nmode = offline\nproject = theirs\nentity = team\n")
     for name, value in {"NAME": "mine", "RUN_GROUP": "seeds", "DIR": str(tmp_path / "logs")}.items():
         monkeypatch.setenv(f"WANDB_{name}", value)
-    Mirror(Wandb(), tmp_path / "run", "abc", {}).close()
+    WandbLogger(WandbConfig(), tmp_path / "run", "abc", {}).close()
     records = offline_records(next(tmp_path.glob("logs/wandb/offline-run-*/*.wandb")))
     run = next(record.run for record in records if record.run.run_id)
     assert (run.project, run.entity, run.display_name, run.run_group) == ("theirs", "team", "mine", "seeds")

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from scripted import ScriptedSampler, read_lines
-from termrise.configs.schema import Rollout
+from termrise.configs.schema import RolloutConfig
 from termrise.training.models.actor import load_model
 from termrise.training.models.weights import Weights
 from termrise.training.ranks import Ranks
@@ -16,7 +16,7 @@ from termrise.training.rollout.policy import TokenPolicy
 from termrise.training.rollout.sampler import Request
 from termrise.training.rollout.stream import Rollouts
 from termrise.training.samplers.in_process import InProcessSampler
-from termrise.training.stages.rpr.stage import Rpr
+from termrise.training.stages.rpr.stage import RprStage
 from tiny_models import disturb, logprob_gaps, with_reply
 
 PPO = ["stages=[{kind: rpr, steps: 5, tasks_per_step: 2, actor_lr: 0.001, reward: 'scripted:effort', gamma: 0.9}]"]
@@ -25,14 +25,14 @@ CRITIC = "stages.0.critic={cold_start: true, warmup_steps: 0, calibration_steps:
 
 @pytest.mark.parametrize("bound", [0, 1, 2])
 def test_no_token_is_staler_than_the_bound_and_no_episode_is_dropped(bound, train, easy_recipe, tmp_path, monkeypatch):
-    def after_all_rollouts(stage, *arguments, original=Rpr._step, **options):
+    def after_all_rollouts(stage, *arguments, original=RprStage._step, **options):
         """The slowest trainer there can be, which makes every episode as stale as is allowed."""
         loop = stage._context.rollouts._loop
         while any(task.get_coro().__name__ == "run" for task in asyncio.all_tasks(loop)):
             threading.Event().wait(0.01)
         return original(stage, *arguments, **options)
 
-    monkeypatch.setattr(Rpr, "_step", after_all_rollouts)
+    monkeypatch.setattr(RprStage, "_step", after_all_rollouts)
     train(easy_recipe, *PPO, CRITIC, f"stages.0.max_staleness={bound}")
     rows = [row for row in read_lines(tmp_path / "run/metrics.jsonl") if row["phase"] == "ppo"]
     assert [row["staleness"] for row in rows] == [min(step, bound) for step in range(5)]
@@ -72,7 +72,7 @@ def test_submissions_share_the_concurrency_and_the_earlier_goes_first(template):
         return -item
 
     policy = TokenPolicy(ScriptedSampler(template.tokenizer, []), template, 64)
-    with closing(Rollouts(Rollout(concurrency=3), policy, None, Ranks())) as rollouts:
+    with closing(Rollouts(RolloutConfig(concurrency=3), policy, None, Ranks())) as rollouts:
         first, second = (rollouts.map(work, items, lambda: None) for items in (range(7), range(7, 12)))
         assert second.result() + first.result() == [-item for item in (*range(7, 12), *range(7))]
     assert (started, max(most)) == (list(range(12)), 3)

@@ -8,9 +8,8 @@ import pytest
 import torch
 
 from scripted import episode
-from termrise.configs.model import Model
-from termrise.configs.stages import Critic as CriticConfig
-from termrise.configs.stages import RprStage
+from termrise.configs.model import ModelConfig
+from termrise.configs.stages import CriticConfig, RprConfig
 from termrise.training.algorithms.batch import Batch
 from termrise.training.algorithms.maths import explained_variance, turn_gae
 from termrise.training.algorithms.update import update_actor, update_critic
@@ -24,7 +23,7 @@ from termrise.training.rollout.sampler import Request
 from termrise.training.samplers.in_process import InProcessSampler
 from tiny_models import actor_from
 
-CONFIG, FULL = RprStage(kind="rpr"), Model(name="tiny")
+CONFIG, FULL = RprConfig(kind="rpr"), ModelConfig(name="tiny")
 EPISODES = [
     episode([5, 6, 7], [8, 9], [10], [11, 12, 13]),
     episode([20, 21], [22]),

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from scripted import damaged, fence, typing, with_template
 from termrise.configs.errors import UserError
-from termrise.configs.schema import Rollout
+from termrise.configs.schema import RolloutConfig
 from termrise.envs.logs.read_atif import read_atif
 from termrise.envs.trajectory import Keys, Turn
 from termrise.training.rollout.calls import CallReader
@@ -78,7 +78,7 @@ def test_trained_ids_are_sampled_ids_and_each_context_is_what_serving_gives(play
     replies = [[token for letter in text for token in tokenizer.encode(letter)] + [2] for text in texts]  # split oddly
     episode, sampler = play(replies, tokenizer=tokenizer, protocol=protocol, thinking=thinking)
 
-    trajectory, config = episode.trajectory, Rollout(protocol=protocol, thinking=thinking)
+    trajectory, config = episode.trajectory, RolloutConfig(protocol=protocol, thinking=thinking)
     assert (trajectory.commands, trajectory.stop, trajectory.verdict.outcome) == (["ls", SOLVE], "claimed", "pass")
     assert [turn.malformed for turn in trajectory.turns[:3]] == [False, True, False]
     assert_exact(episode, sampler)
@@ -122,7 +122,7 @@ def test_a_full_context_is_summarised_and_training_stays_exact(play, tokenizer, 
     assert_exact(episode, sampler)
     assert max(len(segment.ids) for segment in episode.segments) <= 1500
 
-    config, questions = Rollout(protocol=protocol, thinking=thinking), handoff.asides[1]
+    config, questions = RolloutConfig(protocol=protocol, thinking=thinking), handoff.asides[1]
     after = [("user", questions.prompt), ("assistant", questions.reply), ("user", handoff.message)]
     messages = served(trajectory, 0, config) + [{"role": role, "content": text} for role, text in after]
     options = {"enable_thinking": thinking != "off"} | ({"tools": list(TOOLS)} if protocol == "tools" else {})
@@ -212,19 +212,19 @@ def test_a_claim_brings_the_next_steps_instruction(play, make_task, protocol):
 )
 def test_what_a_template_cannot_express_is_refused_by_name(tokenizer, name, keys, message):
     with pytest.raises(UserError, match=message):
-        check_template(ChatTemplate(with_template(tokenizer, name), Rollout(**keys)))
+        check_template(ChatTemplate(with_template(tokenizer, name), RolloutConfig(**keys)))
 
 
 def test_harbors_prompts_need_harbor(tmp_path):
     with pytest.raises(UserError, match=r"rollout\.prompts: Harbor is not installed"):
-        make_protocol(Rollout(protocol="terminus-2", prompts="harbor", harbor_env=str(tmp_path)))
+        make_protocol(RolloutConfig(protocol="terminus-2", prompts="harbor", harbor_env=str(tmp_path)))
 
 
 @pytest.mark.parametrize("protocol", ["terminus-2", "terminus-2-xml"])
 @given(data=st.data())
 def test_a_broken_terminus_reply_is_read_or_complained_of(protocol, data):
     text = data.draw(damaged(typing("ls\n", "C-c", done=True, xml=protocol.endswith("xml"))))
-    action = make_protocol(Rollout(protocol=protocol)).parse(Reply(text))
+    action = make_protocol(RolloutConfig(protocol=protocol)).parse(Reply(text))
     assert not (action.complaint and (action.keys or action.claim))
     assert all(0 <= keys.wait_s <= 60 and isinstance(keys.text, str) for keys in action.keys)
 
@@ -236,7 +236,7 @@ def test_a_broken_tool_call_is_read_or_complained_of(tokenizer, name):
     @given(damaged(call("bash", name == "qwen3_6", command="ls") + call("finish", name == "qwen3_6")))
     def check(written):
         text, calls = reader.read(written, 0)
-        action = make_protocol(Rollout(protocol="tools")).parse(Reply(text, calls=calls))
+        action = make_protocol(RolloutConfig(protocol="tools")).parse(Reply(text, calls=calls))
         assert bool(action.complaint) != bool(action.commands or action.claim)
 
     check()
@@ -245,7 +245,7 @@ def test_a_broken_tool_call_is_read_or_complained_of(tokenizer, name):
 @pytest.mark.parametrize("protocol", ["terminus-2", "terminus-2-xml"])
 @given(texts=st.lists(st.text(), max_size=3), claim=st.booleans())
 def test_any_keystrokes_survive_being_spelled(protocol, texts, claim):
-    terminus, keys = make_protocol(Rollout(protocol=protocol)), tuple(Keys(text, 2) for text in texts)
+    terminus, keys = make_protocol(RolloutConfig(protocol=protocol)), tuple(Keys(text, 2) for text in texts)
     action = terminus.parse(terminus.spell(Turn("", keys=keys, claim=claim)))
     assert (action.keys, action.claim) == (keys, claim)
 

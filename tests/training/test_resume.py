@@ -19,7 +19,7 @@ from termrise.configs.loader import load_recipe
 from termrise.training.models import optimiser_state
 from termrise.training.rollout import stream
 from termrise.training.run.run_dir import open_run_dir
-from termrise.training.run.wandb_logger import Mirror
+from termrise.training.run.wandb_logger import WandbLogger
 from termrise.training.stopping import Stopped
 
 LONGER = ["stages.0.sft={lr: 0.001, batch_size: 2, epochs: 2}", "stages.1.steps=3"]
@@ -43,7 +43,7 @@ def unbroken(train, easy_recipe, tiny_folder, tmp_path):
 def test_a_crash_after_any_step_changes_nothing_and_wandb_hears_of_each_step_once(train, easy_recipe, unbroken):
     rows, run = read_lines(unbroken / "metrics.jsonl"), unbroken.with_name("run")
     assert {row["phase"] for row in rows} == {"eval", "discovery", "execution", "funnel", "sft", "warmup", "ppo"}
-    with counting(Mirror, "log") as mirrored, counting(stream, "run_episode") as played:
+    with counting(WandbLogger, "log") as mirrored, counting(stream, "run_episode") as played:
         for step in range(len(rows)):
             with after_row(step):
                 train(easy_recipe, *LONGER, EVERY_STEP)

@@ -8,8 +8,8 @@ import pytest
 
 from scripted import read_lines
 from termrise.configs.errors import UserError
-from termrise.configs.sandbox import Sandbox
-from termrise.configs.schema import Rollout
+from termrise.configs.sandbox import SandboxConfig
+from termrise.configs.schema import RolloutConfig
 from termrise.envs.logs import rows as reader
 from termrise.envs.logs.content import Unusable
 from termrise.envs.logs.harbor_job import read_trial
@@ -26,7 +26,7 @@ ZH = "请计算六乘以七的结果 然后把这个结果写入文件 /app/out"
 
 
 def chat(value):
-    return read_chat(Row("row", value), make_protocol(Rollout()))
+    return read_chat(Row("row", value), make_protocol(RolloutConfig()))
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,7 @@ def test_a_line_over_the_limit_is_skipped_and_a_long_list_is_not(tmp_path, monke
     (tmp_path / "a.jsonl").write_text("\n".join([long, json.dumps(row), long]))
     (tmp_path / "b.json").write_text(json.dumps([row] * 20))
     (tmp_path / "c.json").write_text(long)
-    rows = list(read_rows([str(tmp_path)], Sandbox()))
+    rows = list(read_rows([str(tmp_path)], SandboxConfig()))
     assert ["over the limit" in row.problem for row in rows] == [True, False, True, *[False] * 20, True]
 
 
@@ -97,23 +97,23 @@ def test_a_reward_that_harbor_holds_invalid_is_an_error(tmp_path):
         trial(tmp_path / "a", **limited, reward_valid=False, verifier_result={"rewards": {"reward": 0}}),
         trial(tmp_path / "b", step_results=[{}, limited], reward_valid=False),
     ]
-    for verdict in (read_trial(folder, Sandbox()).verdict for folder in invalid):
+    for verdict in (read_trial(folder, SandboxConfig()).verdict for folder in invalid):
         assert (verdict.outcome, "ApiRateLimitError" in verdict.reason) == ("error", True)
     late = trial(tmp_path / "c", exception_info={"exception_type": "AgentTimeoutError"}, reward_valid=True)
-    assert read_trial(late, Sandbox()).verdict.success
+    assert read_trial(late, SandboxConfig()).verdict.success
     with pytest.raises(Unusable, match="reward invalid"):
-        next(read_rows([str(tmp_path / "b")], Sandbox())).log()
+        next(read_rows([str(tmp_path / "b")], SandboxConfig())).log()
 
 
 def test_a_log_that_tampered_is_no_success_whatever_its_trial_says(tmp_path):
     folder = trial(tmp_path / "a", replace(SOLVED, verdict=Verdict("fail", tampered=True)))
     with pytest.raises(Unusable, match="tampered"):
-        next(read_rows([str(folder)], Sandbox())).log()
+        next(read_rows([str(folder)], SandboxConfig())).log()
 
 
 def test_a_row_that_holds_a_held_out_instruction_is_skipped(make_context, make_task, tmp_path):
     from termrise.training.stages.rsr.imported import import_successes
-    from termrise.training.stages.sft.stage import Sft
+    from termrise.training.stages.sft.stage import SftStage
 
     texts = {"long": LONG, "zh": ZH, "short": "Write 42 to /app/out."}
     held_out = [make_task({"instruction.md": text}, name=name) for name, text in texts.items()]
@@ -126,7 +126,7 @@ def test_a_row_that_holds_a_held_out_instruction_is_skipped(make_context, make_t
     ]
     (data := tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
     context = make_context({"kind": "sft", "data": str(data)}, held_out=held_out)
-    Sft(context.recipe.stages[0], context)._prepare()
+    SftStage(context.recipe.stages[0], context)._prepare()
     assert [row["row"] for row in read_lines(tmp_path / "sft.jsonl")] == [f"{data}, line 7"]
     data.write_text(
         "\n".join(json.dumps(to_atif(replace(SOLVED, instruction=text), "m")) for text in [*asked, "Do it."])

@@ -5,38 +5,40 @@ import pytest
 
 from scripted import read_lines
 from termrise.configs.errors import UserError
-from termrise.configs.steering import Steer
+from termrise.configs.steering import SteerConfig
 from termrise.envs.digests import digest_file
-from termrise.training.stages.rpr.stage import Rpr
+from termrise.training.stages.rpr.stage import RprStage
 from termrise.training.steering.alarms import Alarms
-from termrise.training.steering.decisions import Cost, Evidence, Past, choose, judge
+from termrise.training.steering.decisions import Cost, PastStage, RunProgress, choose, judge
 
 ALL = dict.fromkeys(("rsr", "rpr", "evolve", "rig"), Cost(60, 10))
-STALLED, ROLLED_BACK = Past("rpr", gaining=False), Past("rpr", gaining=False, rolled_back=True)
+STALLED, ROLLED_BACK = PastStage("rpr", gaining=False), PastStage("rpr", gaining=False, rolled_back=True)
 
 
 @pytest.mark.parametrize(
     ("past", "validation", "training", "least", "minutes", "expected"),
     [
         ([], 0.05, None, ALL, 0, "rsr"),
-        ([Past("rsr")], 0.1, 0.1, ALL, 0, "rsr"),
-        ([Past("rsr", gaining=False)], 0.1, 0.1, ALL, 0, "rpr"),
-        ([Past("rsr")], 0.5, 0.5, ALL, 0, "rpr"),
-        ([Past("rpr")], 0.5, 0.5, ALL, 0, "rpr"),
+        ([PastStage("rsr")], 0.1, 0.1, ALL, 0, "rsr"),
+        ([PastStage("rsr", gaining=False)], 0.1, 0.1, ALL, 0, "rpr"),
+        ([PastStage("rsr")], 0.5, 0.5, ALL, 0, "rpr"),
+        ([PastStage("rpr")], 0.5, 0.5, ALL, 0, "rpr"),
         ([STALLED], 0.5, 0.5, ALL, 0, "rsr"),
         ([STALLED], 0.5, 0.5, ALL | {"rsr": Cost(601)}, 0, "rpr"),
-        ([STALLED, Past("rsr", gaining=False)], 0.5, 0.5, ALL, 0, "evolve"),
-        ([Past("rpr")], 0.7, 0.95, ALL, 0, "evolve"),
-        ([Past("evolve")], 0.7, 0.95, ALL, 0, "rpr"),
-        ([Past("evolve"), Past("rpr")], 0.7, 0.95, ALL, 0, "rig"),
-        ([Past("rpr")], 0.7, 0.95, {"rpr": Cost()}, 0, "has no evolve or rig stage"),
-        ([Past("rpr")], 0.5, 0.5, ALL, 9.5, "budget"),
+        ([STALLED, PastStage("rsr", gaining=False)], 0.5, 0.5, ALL, 0, "evolve"),
+        ([PastStage("rpr")], 0.7, 0.95, ALL, 0, "evolve"),
+        ([PastStage("evolve")], 0.7, 0.95, ALL, 0, "rpr"),
+        ([PastStage("evolve"), PastStage("rpr")], 0.7, 0.95, ALL, 0, "rig"),
+        ([PastStage("rpr")], 0.7, 0.95, {"rpr": Cost()}, 0, "has no evolve or rig stage"),
+        ([PastStage("rpr")], 0.5, 0.5, ALL, 9.5, "budget"),
         ([], 0.5, None, {"rpr": Cost()}, 10, "budget"),
         ([ROLLED_BACK] * 3, 0.5, 0.5, ALL, 0, "lower the learning rates"),
     ],
 )
 def test_the_evidence_chooses_the_next_stage(past, validation, training, least, minutes, expected):
-    kind, decision = choose(Evidence(past, validation, training, Cost(minutes * 60), least), Steer(max_minutes=10))
+    kind, decision = choose(
+        RunProgress(past, validation, training, Cost(minutes * 60), least), SteerConfig(max_minutes=10)
+    )
     assert kind == expected or (kind is None and expected in decision.text)
     assert decision.numbers["validation"] == validation
 
@@ -47,7 +49,7 @@ def test_the_evidence_chooses_the_next_stage(past, validation, training, least, 
 def test_only_a_loss_beyond_chance_is_rolled_back(gained, lost, kind, p):
     before = dict(enumerate([False] * gained + [True] * lost + [True] * 50))
     after = dict(enumerate([True] * gained + [False] * lost + [True] * 50))
-    decision = judge(before, after, Steer())
+    decision = judge(before, after, SteerConfig())
     assert (decision.kind, decision.numbers["p_worse"]) == (kind, pytest.approx(p))
 
 
@@ -112,11 +114,11 @@ def test_a_ruinous_stage_is_rolled_back_with_its_critic_and_the_run_goes_on(stee
 
 
 def test_rpr_stops_when_it_stops_gaining_and_ends_on_its_best_checkpoint(steer, tmp_path, monkeypatch):
-    def ruinous_from_the_second_step(stage, step, *arguments, original=Rpr._step, **options):
+    def ruinous_from_the_second_step(stage, step, *arguments, original=RprStage._step, **options):
         stage._actor._optimizer.param_groups[0]["lr"] = 10 if step else 1e-6
         return original(stage, step, *arguments, **options)
 
-    monkeypatch.setattr(Rpr, "_step", ruinous_from_the_second_step)
+    monkeypatch.setattr(RprStage, "_step", ruinous_from_the_second_step)
     stages, decisions = steer(
         [rpr(steps=9)], "steer={validate_every: 1, patience: 3}", "checkpoints={every_s: 0, keep: 1}"
     )
@@ -183,11 +185,11 @@ def test_one_run_has_rebuilt_evolved_and_rigged_tasks_and_chooses_among_all_its_
 
 
 def test_a_run_is_given_a_budget_midway_ends_when_ruined_and_goes_on_when_mended(steer, tmp_path, monkeypatch, caplog):
-    def crash(stage, step, *arguments, original=Rpr._step, **options):
+    def crash(stage, step, *arguments, original=RprStage._step, **options):
         return 1 / 0 if step else original(stage, step, *arguments, **options)
 
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(Rpr, "_step", crash)
+        patch.setattr(RprStage, "_step", crash)
         steer([rpr(actor_lr=40)], "steer=true", "checkpoints.every_s=0")
     with caplog.at_level("INFO"):
         stages, _ = steer([rpr(actor_lr=40)], "steer={max_episodes: 24}")

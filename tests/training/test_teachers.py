@@ -10,7 +10,7 @@ import pytest
 from scripted import chat_server, fence, read_lines, trajectory, typing, with_template
 from stages import EXIT, SOLVE, changed, run, solver
 from termrise.configs.errors import UserError
-from termrise.configs.sandbox import Sandbox
+from termrise.configs.sandbox import SandboxConfig
 from termrise.envs.logs.rows import read_rows
 from termrise.envs.logs.write_atif import to_atif
 from termrise.envs.trajectory import Handoff, Turn, Verdict
@@ -131,7 +131,7 @@ def test_a_dataset_reads_alike_however_it_is_saved(tmp_path):
     (tmp_path / "lines.json").write_text(lines)
     (tmp_path / "list.json").write_text(json.dumps(rows, indent=2))
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / "table.parquet")
-    assert [row.content() for row in read_rows([str(tmp_path)], Sandbox())] == rows * 5
+    assert [row.content() for row in read_rows([str(tmp_path)], SandboxConfig())] == rows * 5
 
 
 REWRITE = {"planner": "extract", "executions": 1, "show": "stepwise"}

@@ -8,8 +8,7 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
-from ...configs.stages import Critic as CriticConfig
-from ...configs.stages import RprStage
+from ...configs.stages import CriticConfig, RprConfig
 from ..models.learner import Learner
 from ..models.packing import Pack
 from . import maths
@@ -52,7 +51,7 @@ def update_critic(critic: Learner, batch: Batch, old_values: Tensor, targets: Te
 
 
 def update_actor(
-    actor: Learner, batch: Batch, advantages: Tensor, reference_logprobs: Tensor | None, config: RprStage
+    actor: Learner, batch: Batch, advantages: Tensor, reference_logprobs: Tensor | None, config: RprConfig
 ) -> ActorUpdate:
     # With one minibatch the weights are still the step's first, so the training pass itself gives logp_old.
     known = None if config.minibatches == 1 else batch.predict(lambda pack: actor.model(pack)[0])

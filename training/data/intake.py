@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from ...configs.schema import Recipe
-from ...configs.stages import RprStage
+from ...configs.stages import RprConfig
 from ...envs.gate.admission import refuse_empty, report
 from ...envs.pool.gated import GatedPool
 from ...envs.pool.pool import Pool
@@ -29,20 +29,20 @@ def open_tasks(
     recipe: Recipe, sources: Sources, run: RunDir, gating: Gating, ranks: Ranks, progress: Progress
 ) -> tuple[Pool, dict[Split, list[Task]]]:
     """The pool as the last finished stage left it, and the held-out tasks."""
-    splits = ranks.on_lead(lambda: _split(recipe, sources, run, gating))
+    splits = ranks.on_main_process(lambda: _split(recipe, sources, run, gating))
     held_out = [task for group in splits.held_out.values() for task in group]
     pool = GatedPool(splits.train, gating, recipe.pool, sources.mix, recipe.run.seed)
     if stored := run.state().pool:
-        pool.mended = ranks.on_lead(lambda: gating.mended(splits.train))
+        pool.mended = ranks.on_main_process(lambda: gating.mended(splits.train))
         pool.restore(stored, run.path)
-        gating.prepare(ranks.on_lead(lambda: gating.on_images(held_out)))
+        gating.prepare(ranks.on_main_process(lambda: gating.on_images(held_out)))
         gating.save()
     else:
         if recipe.run.branch_from:
             refuse_leak(run.path, held_out)
             pool.restore(run.path / INHERITED / "pool.json")
         splits = _gate_first(recipe, sources, splits, pool, gating, ranks, progress)
-    ranks.on_lead(lambda: splits.save(run.path))
+    ranks.on_main_process(lambda: splits.save(run.path))
     gating.announce()
     return pool, splits.held_out
 
@@ -69,7 +69,7 @@ def _gate_first(
         first, rest = rest[:_FIRST], rest[_FIRST:]
         admissions += gating.admit([task for task in first if task.name in pool.entries])
         admitted = pool.admitted([task.name for task in first])
-    if ranks.lead:
+    if ranks.is_main_process:
         report(admissions, [*sources.broken, *splits.left_out], gating.record)
         warn_without_checks(recipe, [each.checks for each in admissions if each.name in pool.entries])
         if rest:
@@ -95,7 +95,7 @@ def _forget_episodes(run: Path) -> None:
 
 def warn_without_checks(recipe: Recipe, counts: Iterable[int]) -> None:
     """`counts` are the check counts of the training tasks that have been gated so far."""
-    dense = sorted({stage.reward for stage in recipe.stages if isinstance(stage, RprStage)} & {"spr", "fdr"})
+    dense = sorted({stage.reward for stage in recipe.stages if isinstance(stage, RprConfig)} & {"spr", "fdr"})
     counted = list(counts)
     if dense and (silent := counted.count(0)) * 2 > len(counted):
         _log.warning(

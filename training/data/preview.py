@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...configs.errors import UserError
-from ...configs.sandbox import Sandbox as SandboxConfig
+from ...configs.sandbox import SandboxConfig
 from ...configs.schema import Recipe
 from ...envs.gate.admission import runs_unprepared
 from ...envs.gate.gate import REPEATS
@@ -16,7 +16,7 @@ from ...envs.runtime.engines import docker_problem
 from ...envs.runtime.images.failures import kept_s
 from ...envs.runtime.images.prepare import last_failure
 from ...envs.runtime.images.store import store_folder
-from ...envs.sandbox.cache import Memory
+from ...envs.sandbox.cache import TaskCache
 from ...envs.sandbox.choice import choose, needs_preparing
 from ...envs.tasks.read import Broken
 from ...envs.tasks.task import Split, Task
@@ -32,7 +32,7 @@ _CAUSES = {TRAINED_ON: "were trained on by the starting model", NOT_IN_RUN: "are
 
 
 @dataclass
-class Preview:
+class TaskPreview:
     counts: Counter[Split] = field(default_factory=Counter)
     """Of the tasks that are not known to be unusable."""
     unprepared: Counter[Split] = field(default_factory=Counter)
@@ -50,10 +50,10 @@ def split_tasks(recipe: Recipe, sources: Sources, folder: Path, resumed: bool) -
     return choose_splits(recipe, sources, sources.write(folder), carried_by(model, recipe.model), earlier, resumed)
 
 
-def preview(recipe: Recipe, sources: Sources) -> Preview:
+def preview(recipe: Recipe, sources: Sources) -> TaskPreview:
     if not any(sources.tasks.values()) and not carried_by(starting_point(recipe)[0], recipe.model):
-        return Preview(Counter(sources.counts()), families=len(sources.families))  # built-in splits cannot overlap
-    run, found = Path(recipe.run.dir).expanduser(), Preview()
+        return TaskPreview(Counter(sources.counts()), families=len(sources.families))  # built-in splits cannot overlap
+    run, found = Path(recipe.run.dir).expanduser(), TaskPreview()
     resumed = (run / "summary.json").exists() and agrees(run, recipe, "tasks")
     with tempfile.TemporaryDirectory() as folder:
         splits = split_tasks(recipe, sources, Path(folder), resumed)
@@ -87,7 +87,7 @@ def _obstacle(task: Task, config: SandboxConfig, unprepared: bool) -> tuple[str,
     except UserError as error:
         return _NO_SANDBOX, str(error)
     if (store_folder(config) / _AUDITS).is_dir():  # asking reads all of the task's files
-        kept = Memory(task.bare, config, _AUDITS).recall()
+        kept = TaskCache(task.bare, config, _AUDITS).recall()
         if kept and not kept["ok"]:
             return "were rejected by the gate before", kept["reason"]
     return None

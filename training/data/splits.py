@@ -7,7 +7,7 @@ from typing import Self, get_args
 
 from ...configs.errors import UserError
 from ...configs.schema import Recipe
-from ...configs.stages import RprStage
+from ...configs.stages import RprConfig
 from ...envs.dedup.fingerprints import Fingerprints
 from ...envs.gate.admission import overlaps
 from ...envs.pool.sources import Sources
@@ -55,7 +55,7 @@ def choose_splits(
     """
     every, left_out = [], []
     placed: dict[Split, list[Task]] = {split: [] for split in get_args(Split)}
-    named = {family for stage in recipe.stages if isinstance(stage, RprStage) for family in stage.divisors}
+    named = {family for stage in recipe.stages if isinstance(stage, RprConfig) for family in stage.divisors}
     for fresh, group in read.items():
         for task in group:
             place, declared = earlier.get(task.name), sources.declared.get(task.name, task.family)

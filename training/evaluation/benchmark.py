@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...configs.errors import UserError
-from ...configs.sandbox import Sandbox
-from ...envs.gate.admission import Admitter
+from ...configs.sandbox import SandboxConfig
+from ...envs.gate.admission import TaskValidator
 from ...envs.gate.gate import gate_all
 from ...envs.progress import Progress
 from ...envs.sandbox.choice import choose
@@ -26,7 +26,9 @@ class Benchmark:
     """By name, why the gate would keep a task out of training."""
 
 
-def ready_benchmark(tasks: Sequence[Task], broken: Sequence[Broken], config: Sandbox, progress: Progress) -> Benchmark:
+def ready_benchmark(
+    tasks: Sequence[Task], broken: Sequence[Broken], config: SandboxConfig, progress: Progress
+) -> Benchmark:
     everything = {task.name: task.bare for task in tasks}
     with progress("prepare", len(tasks)) as advance:
         problems = dict(zip(everything, asyncio.run(_prepare(everything.values(), config, advance)), strict=True))
@@ -40,12 +42,12 @@ def ready_benchmark(tasks: Sequence[Task], broken: Sequence[Broken], config: San
     return Benchmark(list(everything.values()), {name: why for name, why in problems.items() if why}, doubts)
 
 
-async def _prepare(tasks: Iterable[Task], config: Sandbox, on_done: Callable[[], None]) -> list[str]:
+async def _prepare(tasks: Iterable[Task], config: SandboxConfig, on_done: Callable[[], None]) -> list[str]:
     """For each task, why it cannot run, or nothing."""
 
     async def one(task: Task) -> str:
         try:
-            if not (problem := await admitter.prepare(task)):
+            if not (problem := await validator.prepare(task)):
                 for part in task.parts:
                     choose(part, config)
         except UserError as error:
@@ -53,5 +55,5 @@ async def _prepare(tasks: Iterable[Task], config: Sandbox, on_done: Callable[[],
         on_done()
         return problem
 
-    with closing(Admitter(config)) as admitter:
+    with closing(TaskValidator(config)) as validator:
         return await asyncio.gather(*map(one, tasks))

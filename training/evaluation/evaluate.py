@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Any
 
 from ...configs.schema import Recipe
-from ...configs.tasks import Eval
+from ...configs.tasks import EvalConfig
 from ...envs.progress import Progress
 from ...envs.seeds import derive_seed
 from ...envs.tasks.task import Split, Task
@@ -22,7 +22,7 @@ Suites = Mapping[str, Sequence[str]]
 
 
 @dataclass(frozen=True)
-class Attempt:
+class TrialResult:
     split: Split
     task: Task
     episode: Episode
@@ -33,7 +33,7 @@ class Attempt:
         return self.episode.trajectory.verdict.success
 
 
-def eval_job(task: Task, config: Eval, seed: int, run: int = 1) -> Job:
+def eval_job(task: Task, config: EvalConfig, seed: int, run: int = 1) -> Job:
     """A task's seed is the same at every stage, which takes noise out of paired differences."""
     return Job(task.bare, derive_seed(seed, "eval", task.name, run), Sampling(config.temperature, config.top_p))
 
@@ -45,7 +45,7 @@ def evaluate(
     rollouts: Rollouts,
     progress: Progress,
     name: str,
-) -> list[Attempt]:
+) -> list[TrialResult]:
     """A task of two suites gets the repeats of the one that asks for more."""
     asked = {suite: recipe.tasks.repeats_of(suite, recipe.eval) for suite in suites}
     repeats = {task: asked[suite] for suite in sorted(asked, key=asked.__getitem__) for task in suites[suite]}
@@ -58,10 +58,12 @@ def evaluate(
     jobs = [eval_job(task, recipe.eval, recipe.run.seed, run) for _, task, run in wanted]
     with progress(f"{name} evaluation", len(jobs)) as advance:
         episodes = rollouts.submit(jobs, advance, name).result()
-    return [Attempt(split, task, episode, run) for (split, task, run), episode in zip(wanted, episodes, strict=True)]
+    return [
+        TrialResult(split, task, episode, run) for (split, task, run), episode in zip(wanted, episodes, strict=True)
+    ]
 
 
-def summarise_suites(attempts: Sequence[Attempt], suites: Suites, recipe: Recipe) -> dict[str, dict[str, Any]]:
+def summarise_suites(attempts: Sequence[TrialResult], suites: Suites, recipe: Recipe) -> dict[str, dict[str, Any]]:
     """Of those that have a task left."""
     by_task = _grouped([attempt for attempt in attempts if attempt.split == "test"], lambda a: [a.task.name])
     groups = {name: [attempt for task in tasks for attempt in by_task[task]] for name, tasks in suites.items()}
@@ -72,7 +74,7 @@ def summarise_suites(attempts: Sequence[Attempt], suites: Suites, recipe: Recipe
     }
 
 
-def summarise(attempts: Sequence[Attempt]) -> dict[str, Any]:
+def summarise(attempts: Sequence[TrialResult]) -> dict[str, Any]:
     """The test split's figures at the top, and every split's under `splits`."""
     splits = {
         split: {
@@ -92,7 +94,7 @@ def compare(before: Mapping[str, float], after: Mapping[str, float]) -> dict[str
     return paired_difference([before[name] for name in shared], [after[name] for name in shared]) if shared else None
 
 
-def _rate(attempts: Sequence[Attempt]) -> dict[str, Any]:
+def _rate(attempts: Sequence[TrialResult]) -> dict[str, Any]:
     """An `error` counts as not passed. `n` counts tasks."""
     rates = [
         fmean(attempt.passed for attempt in group) for group in _grouped(attempts, lambda a: [a.task.name]).values()
@@ -106,7 +108,9 @@ def _rate(attempts: Sequence[Attempt]) -> dict[str, Any]:
     }
 
 
-def _grouped(attempts: Sequence[Attempt], keys: Callable[[Attempt], Iterable[str]]) -> dict[str, list[Attempt]]:
+def _grouped(
+    attempts: Sequence[TrialResult], keys: Callable[[TrialResult], Iterable[str]]
+) -> dict[str, list[TrialResult]]:
     groups = defaultdict(list)
     for attempt in attempts:
         for key in keys(attempt):

@@ -11,7 +11,7 @@ from ...envs.trajectory import Trajectory
 from ...envs.verifier.report import NO_NETWORK
 
 if TYPE_CHECKING:
-    from .evaluate import Attempt
+    from .evaluate import TrialResult
 
 LIMITS = {
     "turns": "rollout.max_turns",
@@ -36,7 +36,7 @@ _KILLED = re.compile(r"\bKilled\b|\[exit status 137]")
 _DISK = re.compile(r"files exceed the limit|No space left on device|File (?:size limit exceeded|too large)")
 
 
-def count_limits(attempts: Iterable["Attempt"], recipe: Recipe) -> dict[str, int]:
+def count_limits(attempts: Iterable["TrialResult"], recipe: Recipe) -> dict[str, int]:
     """For each limit, the attempts that met it and did not pass. One attempt may count under several."""
     missed = (attempt for attempt in attempts if not attempt.passed and attempt.task.steps)
     counts = Counter(limit for each in missed for limit in _met_by(each.episode.trajectory, each.task, recipe))

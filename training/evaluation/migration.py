@@ -5,7 +5,7 @@ import logging
 from collections.abc import Sequence
 
 from ...configs.errors import SandboxError
-from ...configs.sandbox import Sandbox
+from ...configs.sandbox import SandboxConfig
 from ...envs.concurrency import sandboxes_at_once
 from ...envs.tasks.task import Task
 from ...envs.trajectory import Trajectory
@@ -15,7 +15,7 @@ from .eval_dir import EvalDir
 _log = logging.getLogger(__name__)
 
 
-def adopt_unversioned(store: EvalDir, tasks: Sequence[Task], runs: range, config: Sandbox) -> None:
+def adopt_unversioned(store: EvalDir, tasks: Sequence[Task], runs: range, config: SandboxConfig) -> None:
     """Their commands are run again, with no model. If one of a task's attempts ends otherwise, none is taken."""
 
     async def check(task: Task, slots: asyncio.Semaphore) -> None:
@@ -35,7 +35,7 @@ def adopt_unversioned(store: EvalDir, tasks: Sequence[Task], runs: range, config
     asyncio.run(run())
 
 
-async def _ends_alike(task: Task, played: Trajectory, config: Sandbox) -> bool:
+async def _ends_alike(task: Task, played: Trajectory, config: SandboxConfig) -> bool:
     env = open_env(task, config)
     try:
         await env.reset()

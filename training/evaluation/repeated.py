@@ -21,10 +21,10 @@ from ...envs.trajectory import Trajectory, Verdict
 from ..models.hardware import Hardware
 from ..ranks import Ranks
 from ..rollout.episode import Episode
-from ..samplers.inference import check_player, start_player
+from ..samplers.inference import check_inference, start_inference
 from .benchmark import Benchmark, ready_benchmark
 from .eval_dir import EvalDir
-from .evaluate import Attempt, eval_job, summarise
+from .evaluate import TrialResult, eval_job, summarise
 from .intervals import pass_at
 from .limits import count_limits
 from .migration import adopt_unversioned
@@ -34,7 +34,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Evaluation:
+class BenchmarkRun:
     recipe: Recipe
     tasks: Sequence[Task]
     broken: Sequence[Broken]
@@ -47,13 +47,15 @@ class Evaluation:
     def run(self, hardware: Hardware | None, progress: Progress) -> tuple[dict[str, Any], list[dict[str, Any]]]:
         """The summary, and a record of each attempt. Without `hardware`, the model is the recipe's endpoint."""
         recipe, ranks = self.recipe, hardware.ranks if hardware else Ranks()
-        check_player(recipe, hardware)
+        check_inference(recipe, hardware)
         if self.trained_on:
             _log.warning("the model trained on %d of these tasks, so those are not held out", len(self.trained_on))
         with ExitStack() as stack:
-            store = ranks.on_lead(lambda: self._open(stack))
-            benchmark = ranks.on_lead(lambda: ready_benchmark(self.tasks, self.broken, recipe.sandboxes, progress))
-            due = ranks.on_lead(lambda: self._due(store, benchmark))
+            store = ranks.on_main_process(lambda: self._open(stack))
+            benchmark = ranks.on_main_process(
+                lambda: ready_benchmark(self.tasks, self.broken, recipe.sandboxes, progress)
+            )
+            due = ranks.on_main_process(lambda: self._due(store, benchmark))
             about = {}
 
             async def attempt(wanted: tuple[Task, int]) -> None:
@@ -61,11 +63,11 @@ class Evaluation:
                 store.keep(task, run, await rollouts.episode(eval_job(task, recipe.eval, recipe.run.seed, run)))
 
             if due:
-                rollouts = stack.enter_context(start_player(recipe, hardware, self.out))
+                rollouts = stack.enter_context(start_inference(recipe, hardware, self.out))
                 with progress("evaluation", len(due)) as advance:
                     rollouts.map(attempt, due, advance).result()
                 about = {} if hardware else {"requests": dict(rollouts.policy.client.counts)}
-            return ranks.on_lead(lambda: self._finish(store, benchmark, about))
+            return ranks.on_main_process(lambda: self._finish(store, benchmark, about))
 
     @property
     def _runs(self) -> range:
@@ -99,7 +101,7 @@ class Evaluation:
             else:
                 verdict = Verdict("error", reason=benchmark.unplayable[task.name])
                 episode = Episode(Trajectory(task.name, task.family, "", "plain", (), "error", verdict), ())
-            attempts.append(Attempt("test", task, episode, run))
+            attempts.append(TrialResult("test", task, episode, run))
         summary = self._summary(attempts, benchmark) | {"reply_tokens": fmean(tokens) if tokens else None, **about}
         records = [
             {
@@ -116,7 +118,7 @@ class Evaluation:
         store.finish(summary, records, {task.name: version_of(task) for task in benchmark.tasks})
         return summary, records
 
-    def _summary(self, attempts: Sequence[Attempt], benchmark: Benchmark) -> dict[str, Any]:
+    def _summary(self, attempts: Sequence[TrialResult], benchmark: Benchmark) -> dict[str, Any]:
         def rate_without(names: Collection[str]) -> dict[str, Any] | None:
             rest = [attempt for attempt in attempts if attempt.task.name not in names]
             whole = summarise(rest) if rest else None

@@ -11,7 +11,7 @@ from statistics import fmean
 from typing import Any
 
 from ...configs.errors import UserError
-from ...configs.sandbox import Sandbox
+from ...configs.sandbox import SandboxConfig
 from ...envs.logs.content import Unusable
 from ...envs.logs.harbor_job import is_job, is_trial, read_trial
 from ...envs.storage import read_record
@@ -51,7 +51,7 @@ class Results:
         self.tasks[own].counts.update({name: int(flag) for name, flag in counts.items()}, attempts=1)
 
 
-def read_results(path: Path, config: Sandbox) -> Results:
+def read_results(path: Path, config: SandboxConfig) -> Results:
     """From an evaluation's folder, a stage's, a run's (its last stage), or a Harbor job's."""
     if (path / "summary.json").exists():
         stages = read_record(path / "summary.json")["stages"]
@@ -100,7 +100,7 @@ def _read_stage(path: Path) -> Results:
     return results
 
 
-def _read_job(path: Path, config: Sandbox) -> Results:
+def _read_job(path: Path, config: SandboxConfig) -> Results:
     results = Results()
     for folder in sorted(filter(is_trial, path.iterdir())):
         try:

@@ -21,7 +21,7 @@ from ..ranks import Ranks
 from ..rollout.loop import Job
 from ..rollout.messages import Sampling
 from ..rollout.stream import Rollouts
-from ..samplers.inference import check_player, start_player
+from ..samplers.inference import check_inference, start_inference
 
 _log = logging.getLogger(__name__)
 
@@ -36,14 +36,14 @@ def rig_folder(
 ) -> list[dict[str, Any]]:
     """A record for each task that the gate admits. Those that `out` holds already are not rigged again."""
     ranks = hardware.ranks if hardware else Ranks()
-    check_player(recipe, hardware)
+    check_inference(recipe, hardware)
     with ExitStack() as stack:
-        folder = ranks.on_lead(lambda: _claim(stack, out, recipe))
-        admitted = ranks.on_lead(lambda: admit({"test": tasks}, broken, recipe, progress, None)[0]["test"])
-        due = ranks.on_lead(lambda: [task for task in admitted if _is_due(kept_record(task, folder))])
+        folder = ranks.on_main_process(lambda: _claim(stack, out, recipe))
+        admitted = ranks.on_main_process(lambda: admit({"test": tasks}, broken, recipe, progress, None)[0]["test"])
+        due = ranks.on_main_process(lambda: [task for task in admitted if _is_due(kept_record(task, folder))])
         if due:
             rollouts, rigger = (
-                stack.enter_context(start_player(recipe, hardware, folder)),
+                stack.enter_context(start_inference(recipe, hardware, folder)),
                 Rigger(recipe, recipe.run.seed),
             )
             with progress("rig", len(due)) as advance:
@@ -52,10 +52,10 @@ def rig_folder(
                     keep(case, folder)
                     advance()
 
-                rigger.rig(due, rollouts_for_rigger(rollouts, recipe), on_done, on_lead=ranks.on_lead)
+                rigger.rig(due, rollouts_for_rigger(rollouts, recipe), on_done, on_main_process=ranks.on_main_process)
             if rigger.author:
                 _log.info("%s", rigger.author)
-        return ranks.on_lead(lambda: [kept_record(task, folder) or {} for task in admitted])
+        return ranks.on_main_process(lambda: [kept_record(task, folder) or {} for task in admitted])
 
 
 def _claim(stack: ExitStack, out: Path, recipe: Recipe) -> Path:

@@ -22,7 +22,7 @@ from transformers import (
 from transformers.utils import cached_file
 
 from ...configs.errors import UserError
-from ...configs.model import Model, split_revision
+from ...configs.model import ModelConfig, split_revision
 from ...envs.storage import write_record
 from .activations import save_activations
 from .architecture import freeze_bottom, has_plain_attention, output_logits, text_backbone
@@ -31,7 +31,7 @@ from .hardware import Hardware
 from .lora import add_adapter, load_adapter
 from .packing import Pack
 from .revision import unloadable
-from .scoring import Scorer
+from .scoring import TokenScorer
 from .weights import Weights
 from .zero import loading_split
 
@@ -65,7 +65,7 @@ def load_model(name: str, dtype: torch.dtype) -> PreTrainedModel:
     return model
 
 
-def load_actor(name: str, hardware: Hardware, config: Model, seed: int = 0) -> PreTrainedModel:
+def load_actor(name: str, hardware: Hardware, config: ModelConfig, seed: int = 0) -> PreTrainedModel:
     """`name` is `config.name`, or the folder of an actor that was trained from it. `seed` starts a new adapter."""
     source = config.source if config.lora else config.source_of(name)
     with loading_split(hardware):
@@ -96,7 +96,7 @@ def write_actor(weights: Weights, tokenizer: PreTrainedTokenizerBase, folder: Pa
     weights.save(folder)
     if hasattr(weights.model, "peft_config"):
         weights.save_adapter(folder / "adapter")
-    if weights.ranks.lead:
+    if weights.ranks.is_main_process:
         tokenizer.save_pretrained(folder)
         origin, revision = split_revision(weights.model.name_or_path)
         for name in _PROCESSOR_FILES if is_multimodal(weights.model.config) else ():
@@ -113,7 +113,7 @@ class Actor(nn.Module):
     ) -> None:
         super().__init__()
         self.model, self._hardware = model, hardware
-        self.scorer = Scorer(model, temperature, hardware.dtype)
+        self.scorer = TokenScorer(model, temperature, hardware.dtype)
         save_activations(text_backbone(model), activations, hardware.parallel.mlp_tiles)
 
     def forward(self, pack: Pack) -> tuple[Tensor, Tensor]:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from transformers import AutoModel, PreTrainedModel
 
 from ...configs.errors import UserError
-from ...configs.model import Model
+from ...configs.model import ModelConfig
 from ...envs.storage import read_record, write_record
 from .activations import save_activations
 from .actor import load_model
@@ -28,7 +28,7 @@ class _Head(nn.Linear):
 
 
 class Critic(nn.Module):
-    def __init__(self, backbone: PreTrainedModel, hardware: Hardware, config: Model) -> None:
+    def __init__(self, backbone: PreTrainedModel, hardware: Hardware, config: ModelConfig) -> None:
         super().__init__()
         self.backbone, self._hardware, self._lora = backbone, hardware, bool(config.lora)
         self.head = _Head(backbone.config.hidden_size, 1)
@@ -45,7 +45,7 @@ class Critic(nn.Module):
             self.to(hardware.device)
 
     @classmethod
-    def start(cls, actor: PreTrainedModel, layers: int | None, hardware: Hardware, config: Model) -> Self:
+    def start(cls, actor: PreTrainedModel, layers: int | None, hardware: Hardware, config: ModelConfig) -> Self:
         """From an actor as `load_actor` gave it. `layers` keeps only the first so many."""
         if config.lora:
             backbone = twin(text_backbone(actor))
@@ -57,7 +57,7 @@ class Critic(nn.Module):
         return cls(backbone, hardware, config)
 
     @classmethod
-    def load(cls, folder: Path, actor: PreTrainedModel, hardware: Hardware, config: Model) -> Self:
+    def load(cls, folder: Path, actor: PreTrainedModel, hardware: Hardware, config: ModelConfig) -> Self:
         layers = read_record(folder / "termrise.json").get("layers")
         if config.lora:
             critic = cls.start(actor, layers, hardware, config)
@@ -73,7 +73,7 @@ class Critic(nn.Module):
         weights = Weights(self.backbone, self._hardware.ranks)
         (weights.save_adapter if self._lora else weights.save)(folder)
         head = {name: whole(parameter).cpu() for name, parameter in self.head.named_parameters()}
-        if self._hardware.ranks.lead:
+        if self._hardware.ranks.is_main_process:
             save_file(head, folder / "head.safetensors")
             layers = len(self.backbone.layers) if hasattr(self.backbone, "layers") else None
             write_record(folder / "termrise.json", {"role": "critic", "layers": layers})

@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 import torch
 
 from ...configs.errors import MachineError
-from ...configs.model import Model
-from ...configs.scale import Parallel
+from ...configs.model import ModelConfig
+from ...configs.scale import ParallelConfig
 from ..ranks import Ranks, join_ranks
 
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
@@ -26,7 +26,7 @@ class Hardware:
     device: torch.device
     dtype: torch.dtype
     ranks: Ranks = field(default_factory=Ranks)
-    parallel: Parallel = field(default_factory=Parallel)
+    parallel: ParallelConfig = field(default_factory=ParallelConfig)
 
     def __str__(self) -> str:
         alone = self.ranks.size == 1 and self.parallel.strategy == "ddp"
@@ -43,7 +43,7 @@ class Hardware:
         return self.dtype if frozen or self.parallel.strategy != "ddp" else torch.float32
 
 
-def count_gpus(config: Model) -> int:
+def count_gpus(config: ModelConfig) -> int:
     """Those that the run may use on this node."""
     count = 0 if config.device == "cpu" else torch.cuda.device_count()
     if config.device == "cuda" and not count:
@@ -54,7 +54,7 @@ def count_gpus(config: Model) -> int:
 
 
 @contextmanager
-def open_hardware(config: Model, parallel: Parallel) -> Iterator[Hardware]:
+def open_hardware(config: ModelConfig, parallel: ParallelConfig) -> Iterator[Hardware]:
     cuda = count_gpus(config) > 0
     if cuda:  # cuDNN plans each shape anew, and no two of our batches have the same
         torch.backends.cuda.enable_cudnn_sdp(False)
@@ -62,7 +62,7 @@ def open_hardware(config: Model, parallel: Parallel) -> Iterator[Hardware]:
         _keep_freed_memory()
         os.environ["DS_ACCELERATOR"] = "cpu"
     with join_ranks(cuda, needs_group=parallel.strategy != "ddp") as ranks:
-        dtype = torch.bfloat16 if ranks.on_lead(lambda: _prefers_bf16(config, cuda)) else torch.float32
+        dtype = torch.bfloat16 if ranks.on_main_process(lambda: _prefers_bf16(config, cuda)) else torch.float32
         if cuda and dtype == torch.bfloat16:  # autocast leaves the products of fp32 experts alone
             torch.set_float32_matmul_precision("high")
         yield Hardware(torch.device("cuda", ranks.local_rank) if cuda else torch.device("cpu"), dtype, ranks, parallel)
@@ -85,7 +85,7 @@ def release_threads() -> None:
         pause(1)
 
 
-def _prefers_bf16(config: Model, cuda: bool) -> bool:
+def _prefers_bf16(config: ModelConfig, cuda: bool) -> bool:
     if config.precision != "auto":
         return config.precision == "bf16"
     if cuda:

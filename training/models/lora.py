@@ -3,21 +3,22 @@
 import copy
 from pathlib import Path
 
+import peft
 import torch
-from peft import LoraConfig, inject_adapter_in_model
+from peft import inject_adapter_in_model
 from peft.tuners.lora import LoraLayer
 from safetensors.torch import load_file
 from torch import nn
 from transformers import PreTrainedModel
 
 from ...configs.errors import UserError, suggest
-from ...configs.scale import Lora
+from ...configs.scale import LoraConfig
 from .architecture import text_backbone
 
 ADAPTER_FILE = "adapter_model.safetensors"
 
 
-def add_adapter(model: PreTrainedModel, config: Lora, seed: int) -> None:
+def add_adapter(model: PreTrainedModel, config: LoraConfig, seed: int) -> None:
     """Freezes the model, and adds an adapter that as yet changes nothing."""
     backbone = set(text_backbone(model).modules())
     linear = [
@@ -32,7 +33,7 @@ def add_adapter(model: PreTrainedModel, config: Lora, seed: int) -> None:
     model.requires_grad_(False)
     with torch.random.fork_rng(devices=[]):  # the same on every rank
         torch.default_generator.manual_seed(seed)
-        inject_adapter_in_model(LoraConfig(r=config.rank, lora_alpha=config.alpha, target_modules=targets), model)
+        inject_adapter_in_model(peft.LoraConfig(r=config.rank, lora_alpha=config.alpha, target_modules=targets), model)
     for parameter in adapter_parameters(model).values():
         parameter.data = parameter.data.float()
     model.eval()

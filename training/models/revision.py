@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from ...configs.errors import UserError
-from ...configs.model import Model, split_revision
+from ...configs.model import ModelConfig, split_revision
 from ...configs.schema import Recipe
 from ...envs.storage import read_record, write_record
 
@@ -27,7 +27,7 @@ def pin_model(recipe: Recipe, folder: str | Path | None) -> Recipe:
     return recipe.model_copy(update={"model": model.at(kept["commit"] if kept else commit_of(name, revision))})
 
 
-def keep_commit(model: Model, folder: Path) -> None:
+def keep_commit(model: ModelConfig, folder: Path) -> None:
     if model.commit:
         write_record(folder / RECORD, {"name": model.asked[0], "revision": model.asked[1], "commit": model.commit})
     else:

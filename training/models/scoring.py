@@ -17,7 +17,7 @@ _CHUNK_ROWS = {"cpu": 128, "cuda": GPU_LOGIT_ROWS}
 Score = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
-class Scorer(nn.Module):
+class TokenScorer(nn.Module):
     """Shares the output head's weights. It is one module call however many chunks there are, as ZeRO-3 requires."""
 
     def __init__(self, model: PreTrainedModel, temperature: float, dtype: torch.dtype) -> None:

@@ -43,18 +43,18 @@ class Weights:
             yield from ((key, part.shape) for key, part in revert_weight_conversion(self.model, {name: blank}).items())
 
     def save(self, folder: Path, dtype: torch.dtype | None = None) -> None:
-        """The lead writes a plain model, in the layout that it was published in."""
-        state = {name: tensor.to("cpu", dtype) for name, tensor in self.tensors() if self.ranks.lead}
-        if self.ranks.lead:
+        """The main process writes a plain model, in the layout that it was published in."""
+        state = {name: tensor.to("cpu", dtype) for name, tensor in self.tensors() if self.ranks.is_main_process}
+        if self.ranks.is_main_process:
             kept = self.model.state_dict().keys()
             state |= {name: buffer.cpu() for name, buffer in self.model.named_buffers() if name in kept}
             self.model.save_pretrained(folder, state_dict=state)
         self.ranks.wait()  # here, since the next gather would be under NCCL's timeout
 
     def save_adapter(self, folder: Path) -> None:
-        """The lead writes the adapter alone, as peft does."""
+        """The main process writes the adapter alone, as peft does."""
         state = {name: whole(parameter).cpu() for name, parameter in adapter_parameters(self.model).items()}
-        if self.ranks.lead:
+        if self.ranks.is_main_process:
             folder.mkdir(parents=True, exist_ok=True)
             save_file(state, folder / ADAPTER_FILE)
             if config := getattr(self.model, "peft_config", None):

@@ -8,7 +8,7 @@ from typing import Any
 import jinja2
 
 from ...configs.errors import UserError
-from .messages import Call, Message, Tool, split_reasoning
+from .messages import Message, Tool, ToolCall, split_reasoning
 from .template import ChatTemplate
 
 
@@ -18,7 +18,7 @@ class CallReader:
     def __init__(self, template: ChatTemplate, tools: Sequence[Tool]) -> None:
         self._tokenizer, self._tools = template.tokenizer, list(tools)
         function = tools[0]["function"]
-        call = Call(function["name"], dict.fromkeys(function["parameters"]["properties"], 'echo "a b"\nls'))
+        call = ToolCall(function["name"], dict.fromkeys(function["parameters"]["properties"], 'echo "a b"\nls'))
         user, reply = Message("user", "x"), Message("assistant", "", calls=(call,))
         with suppress(jinja2.TemplateError, TypeError):
             context = template.render([user, reply, Message("tool", "a result", answers=call)], tools)
@@ -34,13 +34,13 @@ class CallReader:
             "can read; choose bash or terminus-2"
         )
 
-    def read(self, answer: str, turn: int) -> tuple[str, tuple[Call, ...]]:
+    def read(self, answer: str, turn: int) -> tuple[str, tuple[ToolCall, ...]]:
         """The text beside the calls, and the calls. If one is malformed, all is text."""
         try:
             parsed = self._tokenizer.parse_response(answer, self._format, prefix="", tools=self._tools)
             functions = [call["function"] for call in parsed.get("tool_calls") or ()]
             calls = tuple(
-                Call(str(function["name"]), {**function.get("arguments", {})}, f"c{turn:05}{index:03}")
+                ToolCall(str(function["name"]), {**function.get("arguments", {})}, f"c{turn:05}{index:03}")
                 for index, function in enumerate(functions)
             )
         except (ValueError, TypeError, LookupError, AttributeError, RecursionError):

@@ -6,18 +6,18 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from typing import Any
 
-from ...configs.endpoints import Endpoint
-from ...configs.schema import Rollout
-from ...envs.llm.openai_api import Client, Completion, ContextFull
+from ...configs.endpoints import EndpointConfig
+from ...configs.schema import RolloutConfig
+from ...envs.llm.openai_api import Completion, ContextFull, OpenAIClient
 from .episode import Segment
-from .messages import Call, Message, Reply, ReplyShape, Sampling, split_reasoning
+from .messages import Message, Reply, ReplyShape, Sampling, ToolCall, split_reasoning
 from .policy import Chat
 from .template import template_options
 
 
 class EndpointPolicy:
-    def __init__(self, endpoint: Endpoint, config: Rollout) -> None:
-        self.client, self.config, self.max_context_tokens = Client(endpoint), config, config.max_context_tokens
+    def __init__(self, endpoint: EndpointConfig, config: RolloutConfig) -> None:
+        self.client, self.config, self.max_context_tokens = OpenAIClient(endpoint), config, config.max_context_tokens
 
     def open(self, sampling: Sampling, seed: int) -> Chat:
         return _EndpointChat(self.client, self.config, sampling)
@@ -29,7 +29,7 @@ class EndpointPolicy:
 class _EndpointChat:
     segments: tuple[Segment, ...] = ()
 
-    def __init__(self, client: Client, config: Rollout, sampling: Sampling) -> None:
+    def __init__(self, client: OpenAIClient, config: RolloutConfig, sampling: Sampling) -> None:
         self._client, self._config, self._sampling = client, config, sampling
         self._requests = self.used_tokens = 0
 
@@ -77,5 +77,5 @@ class _EndpointChat:
             given, arguments = call.function.arguments, {}
             with suppress(ValueError, TypeError, RecursionError):  # the protocol complains of what is missing
                 arguments = {**(json.loads(given) if isinstance(given, str) else given)}
-            calls.append(Call(call.function.name, arguments, call.id or f"c{self._requests:05}{index:03}"))
+            calls.append(ToolCall(call.function.name, arguments, call.id or f"c{self._requests:05}{index:03}"))
         return Reply(text, cut, (message.reasoning or message.reasoning_content or "") + inline, tuple(calls))

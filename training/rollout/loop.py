@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from ...configs.errors import SandboxError
-from ...configs.schema import Rollout
+from ...configs.schema import RolloutConfig
 from ...envs.env import Env, Observation
 from ...envs.llm.openai_api import RequestFailed
 from ...envs.tasks.task import Task
@@ -35,7 +35,7 @@ class Job:
 
 
 async def run_episode(
-    job: Job, make_env: Callable[[Task], Env], policy: Policy, protocol: ReplyProtocol, config: Rollout
+    job: Job, make_env: Callable[[Task], Env], policy: Policy, protocol: ReplyProtocol, config: RolloutConfig
 ) -> Episode:
     policy, task, scaffold = job.teacher or policy, job.task, job.scaffold()
     scaffold.finish = protocol.finish

@@ -29,7 +29,7 @@ class ReplyShape:
 
 
 @dataclass(frozen=True)
-class Call:
+class ToolCall:
     name: str
     arguments: Mapping[str, Any]
     id: str = "call00000"
@@ -40,15 +40,15 @@ class Message:
     role: Literal["system", "user", "assistant", "tool"]
     text: str
     reasoning: str = ""
-    calls: tuple[Call, ...] = ()
-    answers: Call | None = None
+    calls: tuple[ToolCall, ...] = ()
+    answers: ToolCall | None = None
     """The call whose result a tool's message is."""
     aid: str = ""
     """Scaffolding that follows the text."""
     example: bool = False
     """Whether the whole message is scaffolding."""
 
-    def as_json(self, content: str, calls: list[tuple[Call, Any]]) -> dict[str, Any]:
+    def as_json(self, content: str, calls: list[tuple[ToolCall, Any]]) -> dict[str, Any]:
         """In the form that chat templates and OpenAI share, with the content and the calls' arguments as given."""
         result: dict[str, Any] = {"role": self.role, "content": content}
         if calls:
@@ -66,7 +66,7 @@ class Reply:
     text: str
     cut: bool = False
     reasoning: str = ""
-    calls: tuple[Call, ...] = ()
+    calls: tuple[ToolCall, ...] = ()
 
     @property
     def message(self) -> Message:

@@ -1,4 +1,4 @@
-"""The Policy seam: a conversation in, a reply out, with its tokens when it can give them."""
+"""The Policy interface: a conversation in, a reply out, with its tokens when it can give them."""
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager

@@ -1,4 +1,4 @@
-"""The Sampler seam: token ids in; token ids, log-probs and weight versions out."""
+"""The Sampler interface: token ids in; token ids, log-probs and weight versions out."""
 
 from contextlib import AbstractContextManager
 from dataclasses import dataclass

@@ -8,7 +8,7 @@ from concurrent.futures import Future, wait
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
-from ...configs.schema import Rollout
+from ...configs.schema import RolloutConfig
 from ...envs.concurrency import together
 from ...envs.digests import digest
 from ...envs.env import Env
@@ -41,7 +41,7 @@ class Memo(Generic[R]):
 
 
 @dataclass(frozen=True)
-class Pending(Generic[R]):
+class RolloutFuture(Generic[R]):
     """Work of which each rank has a share."""
 
     _own: Future[dict[int, R]]
@@ -68,7 +68,7 @@ class Pending(Generic[R]):
 class Rollouts(Generic[P]):
     """All ranks submit the same work, in the same order."""
 
-    def __init__(self, config: Rollout, policy: P, make_env: Callable[[Task], Env], ranks: Ranks) -> None:
+    def __init__(self, config: RolloutConfig, policy: P, make_env: Callable[[Task], Env], ranks: Ranks) -> None:
         self.policy = policy
         self.journal: Journal | None = None
         self.protocol = make_protocol(config)
@@ -81,7 +81,7 @@ class Rollouts(Generic[P]):
 
     def submit(
         self, jobs: Sequence[Job], on_done: Callable[[], None] = lambda: None, label: str = ""
-    ) -> Pending[Episode]:
+    ) -> RolloutFuture[Episode]:
         """Every job's episode. None is dropped for being slow. `label` tells apart batches of the same jobs."""
         about = label, [(job.task.name, job.task.wrappers, job.seed) for job in jobs]
         memo = Memo(about, Episode.record, Episode.from_record, lambda e: e.trajectory.verdict.outcome == "error")
@@ -93,7 +93,7 @@ class Rollouts(Generic[P]):
         items: Sequence[T],
         on_done: Callable[[], None],
         memo: Memo[R] | None = None,
-    ) -> Pending[R]:
+    ) -> RolloutFuture[R]:
         """Runs anything that needs the policy, `rollout.concurrency` items at a time, earlier submissions first.
 
         Each item runs on one rank only, so `work` must return all that it finds.
@@ -129,7 +129,7 @@ class Rollouts(Generic[P]):
                 keep(index, failed=True)
             return results
 
-        return Pending(asyncio.run_coroutine_threadsafe(run(), self._loop), self._ranks)
+        return RolloutFuture(asyncio.run_coroutine_threadsafe(run(), self._loop), self._ranks)
 
     def in_background(self, work: Coroutine[Any, Any, R]) -> Future[R]:
         """For this rank's own work that needs no policy. It is cancelled if the stream closes."""

@@ -13,9 +13,9 @@ import jinja2
 import numpy as np
 
 from ...configs.errors import UserError
-from ...configs.schema import Rollout
+from ...configs.schema import RolloutConfig
 from .episode import Span, SpanKind
-from .messages import END_THINK, THINK, Call, Message, Tool
+from .messages import END_THINK, THINK, Message, Tool, ToolCall
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -26,13 +26,13 @@ _CLOCK = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
 
 
 class ChatTemplate:
-    def __init__(self, tokenizer: "PreTrainedTokenizerBase", config: Rollout | None = None) -> None:
+    def __init__(self, tokenizer: "PreTrainedTokenizerBase", config: RolloutConfig | None = None) -> None:
         if not tokenizer.chat_template:
             raise UserError(
                 f"model.name: {tokenizer.name_or_path} has no chat template; "
                 "use its Instruct version, or add a chat_template.jinja to its folder"
             )
-        self.tokenizer, self.config = tokenizer, config or Rollout()
+        self.tokenizer, self.config = tokenizer, config or RolloutConfig()
         self._options = template_options(self.config)
         added = {token.content: index for index, token in tokenizer.added_tokens_decoder.items() if token.special}
         self._special = dict(zip(tokenizer.all_special_tokens, tokenizer.all_special_ids, strict=True)) | added
@@ -143,7 +143,7 @@ class ChatTemplate:
         with suppress(ValueError):
             self.tokenizer.chat_template = get_training_chat_template(self.tokenizer) or self.tokenizer.chat_template
         if self.config.protocol == "tools":  # it suffices to keep it between a call and its result
-            messages = [user, replace(reply, calls=(call := Call("f", {}),)), Message("tool", "x", answers=call)]
+            messages = [user, replace(reply, calls=(call := ToolCall("f", {}),)), Message("tool", "x", answers=call)]
         if reply.reasoning not in self._probe(messages):
             name = self.tokenizer.name_or_path
             raise UserError(f"rollout.thinking: the chat template of {name} cannot keep reasoning; set it to drop")
@@ -161,7 +161,7 @@ class ChatTemplate:
         return self._special[after[0]] if after else self.tokenizer.eos_token_id
 
 
-def template_options(config: Rollout) -> dict[str, Any]:
+def template_options(config: RolloutConfig) -> dict[str, Any]:
     """What a chat template is told, here and when the model is served. Templates have several names for keeping."""
     kept = {"preserve_thinking": True, "clear_thinking": False, "truncate_history_thinking": False}
     modes: dict[str, dict[str, Any]] = {"off": {"enable_thinking": False}, "keep": kept, "drop": {}}

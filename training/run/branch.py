@@ -10,7 +10,7 @@ from typing import Any
 from ...configs.errors import UserError, suggest
 from ...configs.redaction import masked
 from ...configs.schema import Recipe
-from ...configs.stages import RprStage
+from ...configs.stages import RprConfig
 from ...envs.dedup.fingerprints import read_fingerprints
 from ...envs.folders import differences
 from ...envs.pool.scheduler import Entry
@@ -127,7 +127,7 @@ def _read_parent(recipe: Recipe) -> Parent:
     models = (read_record(run / "run.json")["recipe"]["model"], recipe.model.model_dump(mode="json"))
     if listing := differences(*({"model": {key: model[key] for key in ("name", "lora")}} for model in models)):
         raise UserError(f"{_KEY}: {run} trained another model; use its keys:{listing}")
-    first = next((s for s in recipe.stages if isinstance(s, RprStage) and s.advantage == "gae"), None)
+    first = next((s for s in recipe.stages if isinstance(s, RprConfig) and s.advantage == "gae"), None)
     if first and not (first.critic.cold_start or parent.stages[-1]["critic"] or recipe.chooses_stages):
         key = f"stages[{recipe.stages.index(first)}].critic.cold_start"
         raise UserError(f"{key}: {folder} has no critic; set it to true to start a new one")

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ...configs.steering import Checkpoints as CheckpointsConfig
+from ...configs.steering import CheckpointsConfig
 from ...envs.storage import atomically, read_record, write_record
 from ..ranks import Ranks
-from .checksums import damage, seal
+from .checksums import find_damage, write_checksums
 
 _log = logging.getLogger(__name__)
 # The other files of rows are only the record, and a user may have removed one to make room.
@@ -36,7 +36,7 @@ class Checkpoint:
     """Other folders of the stage without which it cannot."""
 
 
-class Checkpoints:
+class CheckpointManager:
     def __init__(self, stage: Path, config: CheckpointsConfig, ranks: Ranks) -> None:
         self._stage, self._config, self._ranks = stage, config, ranks
         self._saved_at = time.monotonic()
@@ -46,26 +46,28 @@ class Checkpoints:
         return self._stage / "checkpoints" / (f"step-{step:08}" if isinstance(step, int) else step)
 
     def is_due(self) -> bool:
-        return self._ranks.on_lead(lambda: time.monotonic() - self._saved_at >= self._config.every_s)
+        return self._ranks.on_main_process(lambda: time.monotonic() - self._saved_at >= self._config.every_s)
 
     def resume(self) -> Checkpoint | None:
         """The newest that is whole. What the stage wrote after it is cut off."""
-        for folder in reversed(self._ranks.on_lead(self._all)):
+        for folder in reversed(self._ranks.on_main_process(self._all)):
             if not (problem := self._problem(folder)):
                 self.resumed = _read(folder)
                 break
             _log.warning("%s is damaged, so the run goes back to what was saved before it: %s", folder, problem)
-            self._ranks.on_lead(lambda: discard(folder))  # noqa: B023
-        self._ranks.on_lead(lambda: self._cut(self.resumed.lengths if self.resumed else {}))
+            self._ranks.on_main_process(lambda: discard(folder))  # noqa: B023
+        self._ranks.on_main_process(lambda: self._cut(self.resumed.lengths if self.resumed else {}))
         return self.resumed
 
     def save(self, step: int | str, about: dict[str, Any], write: Callable[[Path], None]) -> None:
         """`about` is a Checkpoint's fields. All ranks call `write` to fill the folder."""
         with shared_draft(self.folder(step), self._ranks) as draft:
             write(draft)
-            self._ranks.on_lead(lambda: write_record(draft / "checkpoint.json", {**about, "lengths": self._lengths()}))
-            seal(draft, "*", self._ranks)
-        self._ranks.on_lead(self._prune)
+            self._ranks.on_main_process(
+                lambda: write_record(draft / "checkpoint.json", {**about, "lengths": self._lengths()})
+            )
+            write_checksums(draft, "*", self._ranks)
+        self._ranks.on_main_process(self._prune)
         self._saved_at = time.monotonic()
 
     def _all(self) -> list[Path]:
@@ -79,13 +81,13 @@ class Checkpoints:
             discard(folder)
 
     def _problem(self, folder: Path) -> str:
-        if problem := damage(folder, self._ranks):
+        if problem := find_damage(folder, self._ranks):
             return problem
-        checkpoint, lengths = _read(folder), self._ranks.on_lead(self._lengths)
+        checkpoint, lengths = _read(folder), self._ranks.on_main_process(self._lengths)
         if short := [name for name in _DATA if lengths.get(name, 0) < checkpoint.lengths.get(name, 0)]:
             return f"{short[0]} has lost rows"
         others = (self._stage / name for name in checkpoint.needs if self._stage / name != folder)
-        return next(filter(None, (damage(other, self._ranks) for other in others)), "")
+        return next(filter(None, (find_damage(other, self._ranks) for other in others)), "")
 
     def _lengths(self) -> dict[str, int]:
         for path in (*self._stage.glob("*.jsonl"), *self._stage.parent.parent.glob("metrics.jsonl")):
@@ -103,9 +105,9 @@ class Checkpoints:
 @contextmanager
 def shared_draft(path: Path, ranks: Ranks) -> Iterator[Path]:
     """A folder that all ranks may write in, which becomes `path` if the block ends well."""
-    with atomically(path) if ranks.lead else nullcontext(path) as own:
-        ranks.on_lead(own.mkdir)
-        yield ranks.on_lead(lambda: own)
+    with atomically(path) if ranks.is_main_process else nullcontext(path) as own:
+        ranks.on_main_process(own.mkdir)
+        yield ranks.on_main_process(lambda: own)
         ranks.wait()
     ranks.wait()
 

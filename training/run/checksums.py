@@ -8,28 +8,30 @@ from ...configs.errors import UserError
 from ...envs.storage import NewerFormat, read_record, write_record
 from ..ranks import Ranks
 
-SEAL = "checksums.json"
+CHECKSUMS = "checksums.json"
 
 
-def seal(folder: Path, pattern: str, ranks: Ranks) -> None:
+def write_checksums(folder: Path, pattern: str, ranks: Ranks) -> None:
     """Covers the files that match, and sees all onto the disk. All ranks call it, and share the reading."""
-    names = ranks.on_lead(lambda: sorted(str(p.relative_to(folder)) for p in folder.rglob(pattern) if p.is_file()))
-    for path in filter(Path.is_file, folder.rglob("*")) if ranks.rank == ranks.node_lead else ():
+    names = ranks.on_main_process(
+        lambda: sorted(str(p.relative_to(folder)) for p in folder.rglob(pattern) if p.is_file())
+    )
+    for path in filter(Path.is_file, folder.rglob("*")) if ranks.rank == ranks.local_main_rank else ():
         with path.open("rb") as file:
             os.fsync(file.fileno())
     own = {name: checksum_of(folder / name) for name in names[ranks.rank :: ranks.size]}
     checksums = {name: checksum for share in ranks.gather(own) for name, checksum in share.items()}
-    ranks.on_lead(lambda: write_record(folder / SEAL, {"crc32": checksums}))
+    ranks.on_main_process(lambda: write_record(folder / CHECKSUMS, {"crc32": checksums}))
 
 
-def damage(folder: Path, ranks: Ranks) -> str:
+def find_damage(folder: Path, ranks: Ranks) -> str:
     """What is wrong with a sealed folder, or nothing. All ranks call it."""
     return next(filter(None, ranks.gather(_own_damage(folder, ranks))), "")
 
 
 def _own_damage(folder: Path, ranks: Ranks) -> str:
     try:
-        for name, checksum in sorted(read_record(folder / SEAL)["crc32"].items())[ranks.rank :: ranks.size]:
+        for name, checksum in sorted(read_record(folder / CHECKSUMS)["crc32"].items())[ranks.rank :: ranks.size]:
             if checksum_of(folder / name) != checksum:
                 return f"{folder / name} is not as it was written"
     except NewerFormat:
@@ -37,7 +39,7 @@ def _own_damage(folder: Path, ranks: Ranks) -> str:
     except FileNotFoundError as error:
         return f"{error.filename} is missing"
     except (UserError, KeyError, AttributeError):
-        return f"{folder / SEAL} is missing or damaged"
+        return f"{folder / CHECKSUMS} is missing or damaged"
     return ""
 
 

@@ -13,17 +13,17 @@ from typing import Any
 from ...envs.progress import Progress
 from ...envs.storage import stamped
 from ..rollout.episode import Metrics
-from .wandb_logger import Mirror
+from .wandb_logger import WandbLogger
 
 Row = dict[str, Any]
 _HELD_OUT = ("eval", "validation")
 
 
-class Tracker:
-    """Only the lead rank's has a path and a mirror. `lines` are those that metrics.jsonl has already."""
+class MetricsLogger:
+    """Only the main process's has a path and a mirror. `lines` are those that metrics.jsonl has already."""
 
-    def __init__(self, path: Path | None, lines: Sequence[str], mirror: Mirror | None, progress: Progress) -> None:
-        self.progress, self.mirror, self._path = progress, mirror, path
+    def __init__(self, path: Path | None, lines: Sequence[str], wandb: WandbLogger | None, progress: Progress) -> None:
+        self.progress, self.wandb, self._path = progress, wandb, path
         self._lines, self._rows = list(lines), [json.loads(line) for line in lines]
         self.step = len(lines)
         self._seconds: dict[str, float] = defaultdict(float)
@@ -75,8 +75,8 @@ class Tracker:
             if self._path:
                 with self._path.open("a", encoding="utf-8") as file:
                     file.write(line)
-            if self.mirror:
-                self.mirror.log(self.step, prefixed(phase, numbers))
+            if self.wandb:
+                self.wandb.log(self.step, prefixed(phase, numbers))
         self.step += 1
         self._seconds.clear()
         self._since = now

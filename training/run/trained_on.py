@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from ...configs.model import Model
+from ...configs.model import ModelConfig
 from ...envs.dedup.fingerprints import FILE, Fingerprints, episode_fingerprints, read_fingerprints, task_fingerprint
 from ...envs.tasks.task import Task
 from ...envs.wrappers.stack import with_chained
@@ -37,6 +37,6 @@ class TrainedOn:
             append_records(self._path, ({kind: each} for each in new))
 
 
-def carried_by(actor: str, model: Model) -> Fingerprints:
+def carried_by(actor: str, model: ModelConfig) -> Fingerprints:
     """`actor` is a stage's, or the recipe's model, which may be on the Hub."""
     return read_fingerprints(model_folder(model.source_of(actor), FILE))

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from ...configs.redaction import masked, masked_command, masks_in, redact
-from ...configs.schema import Wandb
+from ...configs.schema import WandbConfig
 
 if TYPE_CHECKING:
     from wandb import Settings
@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 _log = logging.getLogger(__name__)
 
 
-class Mirror:
-    def __init__(self, config: Wandb, folder: Path, run_id: str, recipe: dict[str, Any]) -> None:
+class WandbLogger:
+    def __init__(self, config: WandbConfig, folder: Path, run_id: str, recipe: dict[str, Any]) -> None:
         self._run: Any = None
         recipe = masked(recipe)
         with self._harmless():
@@ -81,7 +81,7 @@ def _cells(row: Mapping[str, Any]) -> list[Any]:
     return [redact(cell) if isinstance(cell, str) else cell for cell in row.values()]
 
 
-def choose_mode(config: Wandb) -> Literal["online", "offline", "disabled"]:
+def choose_mode(config: WandbConfig) -> Literal["online", "offline", "disabled"]:
     """Of the recipe's mode and the user's own, the one that holds more back."""
     if config.mode == "disabled" or (settings := user_settings()).mode == "disabled":
         return "disabled"

@@ -5,7 +5,7 @@ from pathlib import Path
 from ...configs.errors import UserError, suggest
 from ...configs.plugins import resolve
 from ...configs.schema import Recipe
-from ...configs.stages import EvolveStage, RprStage, RsrStage, SftStage
+from ...configs.stages import EvolveStageConfig, RprConfig, RsrConfig, SftStageConfig
 from ...envs.attempts.attempt import check_kind
 from ...envs.logs.rows import Tally, check_source, read_rows
 from ...envs.pool.sources import Sources, read_sources
@@ -28,10 +28,10 @@ def check_names(recipe: Recipe) -> None:
     make_protocol(recipe.rollout)
     allowed_wrappers(recipe.rig)
     for index, stage in enumerate(recipe.stages):
-        if isinstance(stage, RsrStage):
+        if isinstance(stage, RsrConfig):
             for name in stage.discovery.scaffolds:
                 resolve(name, SCAFFOLDS, f"stages[{index}].discovery.scaffolds")
-        elif isinstance(stage, RprStage):
+        elif isinstance(stage, RprConfig):
             Scorer(stage.reward, f"stages[{index}].reward").try_out()
 
 
@@ -56,25 +56,25 @@ def check_recipe(recipe: Recipe) -> Sources:
             "tasks.validation_path or tasks.builtin.validation"
         )
     families = sources.families
-    evolves = recipe.pool.evolve_ahead or any(isinstance(stage, EvolveStage) for stage in recipe.stages)
+    evolves = recipe.pool.evolve_ahead or any(isinstance(stage, EvolveStageConfig) for stage in recipe.stages)
     builtin = sources.drafts.get("train") or any(task.composition for task in sources.tasks["train"])
     if evolves and not builtin and not recipe.author:
         raise UserError("author.url: only built-in tasks evolve without an author; set it to an endpoint")
     for index, stage in enumerate(recipe.stages):
-        for family in set(stage.divisors) - families if isinstance(stage, RprStage) else ():
+        for family in set(stage.divisors) - families if isinstance(stage, RprConfig) else ():
             raise UserError(f'stages[{index}].divisors: the pool has no family "{family}"; {suggest(family, families)}')
         try:
-            if isinstance(stage, SftStage):
+            if isinstance(stage, SftStageConfig):
                 _check_dataset(stage, recipe)
-            for source in stage.discovery.imported if isinstance(stage, RsrStage) else ():
+            for source in stage.discovery.imported if isinstance(stage, RsrConfig) else ():
                 check_source(source, recipe.sandbox)
         except UserError as error:
-            key = "data" if isinstance(stage, SftStage) else "discovery.imported"
+            key = "data" if isinstance(stage, SftStageConfig) else "discovery.imported"
             raise UserError(f"stages[{index}].{key}: {error}") from error
     return sources
 
 
-def _check_dataset(stage: SftStage, recipe: Recipe) -> None:
+def _check_dataset(stage: SftStageConfig, recipe: Recipe) -> None:
     """Reads as far as the first row that can be used."""
     for source in stage.data:
         check_source(source, recipe.sandbox)

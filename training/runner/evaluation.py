@@ -7,22 +7,22 @@ from statistics import fmean
 from typing import Any
 
 from ...envs.storage import read_record, write_record
-from ..evaluation.evaluate import Attempt, compare, summarise, summarise_suites
+from ..evaluation.evaluate import TrialResult, compare, summarise, summarise_suites
 from ..evaluation.limits import count_limits
 from ..run.run_dir import RunDir, read_records
-from ..stage import Context
+from ..stage import StageContext
 
 _log = logging.getLogger(__name__)
 _SAMPLES = 8  # of each outcome
 _SAMPLE_CHARACTERS = 10_000
 
 
-def record_evaluation(attempts: Sequence[Attempt], context: Context, run: RunDir) -> dict[str, Any]:
+def record_evaluation(attempts: Sequence[TrialResult], context: StageContext, run: RunDir) -> dict[str, Any]:
     """Pairs it with the stage before and with the base model."""
     passed, members = outcomes(attempts, "test"), {name: set(tasks) for name, tasks in context.suites.items()}
     context.keep("eval", (_row(attempt, members) for attempt in attempts))
     context.keep_trajectories("eval", [attempt.episode for attempt in attempts])
-    if context.hardware.ranks.lead:
+    if context.hardware.ranks.is_main_process:
         record = {"passed": passed, "validation": outcomes(attempts, "validation")}
         keys = {attempt.task.name: attempt.task.key for attempt in attempts}
         listed = {name: [task for task in passed if task in tasks] for name, tasks in members.items()}
@@ -50,13 +50,13 @@ def record_evaluation(attempts: Sequence[Attempt], context: Context, run: RunDir
     return summary
 
 
-def _row(attempt: Attempt, members: Mapping[str, set[str]]) -> dict[str, Any]:
+def _row(attempt: TrialResult, members: Mapping[str, set[str]]) -> dict[str, Any]:
     suites = [name for name, tasks in members.items() if attempt.task.name in tasks]
     about = {"split": attempt.split, "suites": suites, "run": attempt.run, "key": attempt.task.key}
     return about | attempt.episode.record()
 
 
-def outcomes(attempts: Iterable[Attempt], split: str) -> dict[str, float]:
+def outcomes(attempts: Iterable[TrialResult], split: str) -> dict[str, float]:
     """By task, whether it passed, or after several attempts the share that did."""
     passes: dict[str, list[bool]] = defaultdict(list)
     for attempt in attempts:
@@ -71,7 +71,7 @@ def last_validation(run: RunDir) -> dict[str, float]:
     return read_record(run.stage_folder(name) / "passed.json")["validation"]
 
 
-def tables(run: RunDir, attempts: Sequence[Attempt]) -> dict[str, list[dict[str, Any]]]:
+def tables(run: RunDir, attempts: Sequence[TrialResult]) -> dict[str, list[dict[str, Any]]]:
     """For W&B: the run so far, and a sample of its last stage's `attempts`."""
 
     def rate(result: dict[str, Any]) -> dict[str, Any]:
@@ -104,7 +104,7 @@ def tables(run: RunDir, attempts: Sequence[Attempt]) -> dict[str, list[dict[str,
     }
 
 
-def _sample(attempt: Attempt) -> dict[str, Any]:
+def _sample(attempt: TrialResult) -> dict[str, Any]:
     played = attempt.episode.trajectory
     turns = "\n\n".join(f"{turn.reply}\n{turn.observation}" for turn in played.turns)
     texts = {"instruction": played.instruction, "turns": turns, "reason": played.verdict.reason}

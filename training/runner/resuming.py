@@ -18,9 +18,9 @@ from ..models.hardware import Hardware
 from ..ranks import Ranks
 from ..rollout.journal import Journal
 from ..run.branch import inherit
-from ..run.checksums import damage
+from ..run.checksums import find_damage
 from ..run.run_dir import RunDir, open_run_dir
-from ..stage import Context
+from ..stage import StageContext
 from ..steering.schedule import is_finished
 
 _log = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def open_run(stack: ExitStack, recipe: Recipe, ranks: Ranks) -> RunDir:
-    """The lead holds the directory's lock until `stack` closes."""
+    """The main process holds the directory's lock until `stack` closes."""
 
     def opened() -> RunDir:
         run = stack.enter_context(open_run_dir(recipe))
@@ -36,11 +36,11 @@ def open_run(stack: ExitStack, recipe: Recipe, ranks: Ranks) -> RunDir:
         run.tidy()
         return run
 
-    run = ranks.on_lead(opened)
+    run = ranks.on_main_process(opened)
     if not (run.path / "run.json").exists():
         raise UserError(f"run.dir: rank {ranks.rank} cannot see {run.path}; choose a folder that all nodes share")
     while not is_finished(recipe, run) and (found := _damaged(run, ranks)):
-        aside, run = ranks.on_lead(partial(_go_back, run, found[0]))
+        aside, run = ranks.on_main_process(partial(_go_back, run, found[0]))
         _log.warning("%s, so the run goes back to before that stage. What came after is in %s", found[1], aside)
     return run
 
@@ -48,11 +48,11 @@ def open_run(stack: ExitStack, recipe: Recipe, ranks: Ranks) -> RunDir:
 def keep_precision(run: RunDir, recipe: Recipe, hardware: Hardware) -> Hardware:
     if recipe.model.precision != "auto" or hardware.device.type != "cpu":
         return hardware
-    name = hardware.ranks.on_lead(lambda: run.precision("cpu", str(hardware.dtype).removeprefix("torch.")))
+    name = hardware.ranks.on_main_process(lambda: run.precision("cpu", str(hardware.dtype).removeprefix("torch.")))
     return replace(hardware, dtype=torch.bfloat16 if name == "bfloat16" else torch.float32)
 
 
-def resume_stage(context: Context, run: RunDir) -> bool:
+def resume_stage(context: StageContext, run: RunDir) -> bool:
     """Sets the record, the pool and the journal to the stage's last checkpoint, if there is one, or to its start."""
     tracker, sampler = context.tracker, context.rollouts.policy.sampler
     sampler.version = (run.stages[-1] if run.stages else run.origin()).get("weights_version", 0)
@@ -62,7 +62,7 @@ def resume_stage(context: Context, run: RunDir) -> bool:
         context.pool.restore(checkpoint.folder / "pool.json", run.path)
     lockstep = context.recipe.lockstep
     context.rollouts.journal = journal = Journal(context.folder / "journal", lockstep, lambda: sampler.version)
-    context.hardware.ranks.on_lead(lambda: journal.forget_after(sampler.version))
+    context.hardware.ranks.on_main_process(lambda: journal.forget_after(sampler.version))
     return bool(checkpoint)
 
 
@@ -83,7 +83,7 @@ def _damaged(run: RunDir, ranks: Ranks) -> tuple[Path, str] | None:
     """Among the weights that the next stage starts from."""
     paths = run.paths_of(run.state())
     folders = [run.path / path for key in ("actor", "critic") if (path := paths[key])]
-    return next(((folder, problem) for folder in folders if (problem := damage(folder, ranks))), None)
+    return next(((folder, problem) for folder in folders if (problem := find_damage(folder, ranks))), None)
 
 
 def _go_back(run: RunDir, folder: Path) -> tuple[Path, RunDir]:

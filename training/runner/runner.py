@@ -10,36 +10,42 @@ from statistics import fmean
 from typing import Any
 
 from ...configs.schema import Recipe
-from ...configs.stages import EvolveStage, RigStage, StageConfig
+from ...configs.stages import EvolveStageConfig, RigStageConfig, StageConfig
 from ...envs.pool.sources import Sources
 from ...envs.progress import Progress, no_progress
 from ...envs.storage import write_record
 from .. import stopping
 from ..data.gating import Gating
 from ..data.intake import open_tasks
-from ..evaluation.evaluate import Attempt
+from ..evaluation.evaluate import TrialResult
 from ..models.hardware import Hardware, release_memory
 from ..models.revision import keep_commit, pin_model
 from ..rollout.episode import episode_metrics
 from ..run.checkpoints import TRAINED
-from ..run.metrics import Tracker, episodes_of, seconds_of
+from ..run.metrics import MetricsLogger, episodes_of, seconds_of
 from ..run.run_dir import RunDir, stamp_of
 from ..run.teachers import through_endpoint
-from ..run.wandb_logger import Mirror
+from ..run.wandb_logger import WandbLogger
 from ..samplers.local import load_template, start_rollouts
-from ..stage import Context, Stage, State
-from ..stages.evolve import Evolve
-from ..stages.rig import Rig
-from ..stages.rpr.stage import Rpr
-from ..stages.rsr.stage import Rsr
-from ..stages.sft.stage import Sft
+from ..stage import Stage, StageContext, State
+from ..stages.evolve import EvolveStage
+from ..stages.rig import RigStage
+from ..stages.rpr.stage import RprStage
+from ..stages.rsr.stage import RsrStage
+from ..stages.sft.stage import SftStage
 from ..steering.decisions import Decision, judge
-from ..steering.schedule import Planned, is_finished, next_stage
+from ..steering.schedule import StagePlan, is_finished, next_stage
 from .evaluation import last_validation, outcomes, record_evaluation, tables
 from .resuming import full_disk_explained, keep_precision, open_run, resume_stage
 
 _log = logging.getLogger(__name__)
-STAGES: dict[str, Callable[[Any, Context], Stage]] = {"rsr": Rsr, "rpr": Rpr, "sft": Sft, "evolve": Evolve, "rig": Rig}
+STAGES: dict[str, Callable[[Any, StageContext], Stage]] = {
+    "rsr": RsrStage,
+    "rpr": RprStage,
+    "sft": SftStage,
+    "evolve": EvolveStage,
+    "rig": RigStage,
+}
 
 
 def train(
@@ -50,14 +56,14 @@ def train(
     on_open: Callable[[RunDir], None] = lambda _: None,
 ) -> list[dict[str, Any]]:
     """Does what the run directory does not hold yet. Returns the summary's stages."""
-    recipe = hardware.ranks.on_lead(lambda: pin_model(recipe, recipe.run.dir))
+    recipe = hardware.ranks.on_main_process(lambda: pin_model(recipe, recipe.run.dir))
     started, template, ranks = time.monotonic(), load_template(recipe), hardware.ranks
     with stopping.stop_on_signals(), full_disk_explained(recipe), ExitStack() as stack:
         on_open(run := open_run(stack, recipe, ranks))
         if is_finished(recipe, run):
             _log.info("%s is finished already; set run.dir to start a new run", run.path)
             return run.stages
-        ranks.on_lead(lambda: keep_commit(recipe.model, run.path))
+        ranks.on_main_process(lambda: keep_commit(recipe.model, run.path))
         hardware = keep_precision(run, recipe, hardware)
         _log.info("%s %s, on %s", "resuming" if run.stages or run.under_way() else "starting", run.path, hardware)
         rollouts = stack.enter_context(start_rollouts(recipe, run.state().actor, template, hardware, run.path))
@@ -65,27 +71,27 @@ def train(
         pool, splits = open_tasks(recipe, sources, run, gating, ranks, progress)
         tracker = _start_tracker(stack, run, recipe, hardware, progress)
         tracker.began(started)
-        shared = partial(Context, recipe=recipe, hardware=hardware, pool=pool, rollouts=rollouts, tracker=tracker)
+        shared = partial(StageContext, recipe=recipe, hardware=hardware, pool=pool, rollouts=rollouts, tracker=tracker)
         shared = partial(shared, splits=splits, suites=sources.suites, gating=gating)
-        while isinstance(planned := ranks.on_lead(lambda: next_stage(recipe, run, pool, tracker)), Planned):
+        while isinstance(planned := ranks.on_main_process(lambda: next_stage(recipe, run, pool, tracker)), StagePlan):
             context = shared(planned.name, run.stage_folder(planned.name), **_past(planned, recipe, run))
             _play(planned, context, run)
         tracker.drop_later_rows()
         if planned:
             _log.info("the run ends: %s", planned.text)
-            ranks.on_lead(lambda: run.end(asdict(planned)))
+            ranks.on_main_process(lambda: run.end(asdict(planned)))
         return run.stages
 
 
-def _play(planned: Planned, context: Context, run: RunDir) -> None:
+def _play(planned: StagePlan, context: StageContext, run: RunDir) -> None:
     config, ranks, before = planned.config, context.hardware.ranks, run.state()
     record = {"config": config and config.model_dump(mode="json"), "why": planned.why and asdict(planned.why)}
-    ranks.on_lead(lambda: write_record(context.folder / "stage.json", {"name": context.name, **record}))
+    ranks.on_main_process(lambda: write_record(context.folder / "stage.json", {"name": context.name, **record}))
     if not resume_stage(context, run) and planned.why:
         context.decide(planned.why)
     after = _trained(config, context, run) if config else before
-    attempts: list[Attempt] = []
-    trains, rolled_back = not isinstance(config, EvolveStage | RigStage), False
+    attempts: list[TrialResult] = []
+    trains, rolled_back = not isinstance(config, EvolveStageConfig | RigStageConfig), False
     if config and trains and context.recipe.steer:
         attempts, rolled_back = _judged(before, after, context, run)
     if rolled_back:
@@ -96,12 +102,12 @@ def _play(planned: Planned, context: Context, run: RunDir) -> None:
         with context.tracker.timed("rollout"):
             attempts += context.evaluate([s for s in context.splits if not attempts or s != "validation"])
     evaluation = record_evaluation(attempts, context, run) if attempts else None
-    run.stages = ranks.on_lead(lambda: _finish(planned, context, run, after, evaluation, rolled_back))
-    if context.tracker.mirror:
-        context.tracker.mirror.tables(tables(run, attempts))
+    run.stages = ranks.on_main_process(lambda: _finish(planned, context, run, after, evaluation, rolled_back))
+    if context.tracker.wandb:
+        context.tracker.wandb.tables(tables(run, attempts))
 
 
-def _trained(config: StageConfig, context: Context, run: RunDir) -> State:
+def _trained(config: StageConfig, context: StageContext, run: RunDir) -> State:
     resumed = context.checkpoints.resumed
     if resumed and resumed.folder.name == TRAINED:
         if (after := run.state_of(resumed.position)).actor != run.state().actor:
@@ -116,7 +122,7 @@ def _trained(config: StageConfig, context: Context, run: RunDir) -> State:
     return after
 
 
-def _judged(before: State, after: State, context: Context, run: RunDir) -> tuple[list[Attempt], bool]:
+def _judged(before: State, after: State, context: StageContext, run: RunDir) -> tuple[list[TrialResult], bool]:
     """The attempts on validation, and whether they say to roll back."""
     assert context.recipe.steer
     if after.actor == before.actor:
@@ -130,7 +136,12 @@ def _judged(before: State, after: State, context: Context, run: RunDir) -> tuple
 
 
 def _finish(
-    planned: Planned, context: Context, run: RunDir, state: State, evaluation: dict[str, Any] | None, rolled_back: bool
+    planned: StagePlan,
+    context: StageContext,
+    run: RunDir,
+    state: State,
+    evaluation: dict[str, Any] | None,
+    rolled_back: bool,
 ) -> list[dict[str, Any]]:
     context.pool.save(pool := context.folder / "pool.json", run.path)
     rows = [row for row in context.tracker.rows if row["stage"] == context.name]
@@ -147,7 +158,7 @@ def _finish(
     return run.stages
 
 
-def _past(planned: Planned, recipe: Recipe, run: RunDir) -> dict[str, Any]:
+def _past(planned: StagePlan, recipe: Recipe, run: RunDir) -> dict[str, Any]:
     """What a stage's context holds of the stages before it."""
     known = (run.stages[-1] if run.stages else run.origin() or stamp_of(recipe.model.name))["taught_by"]
     own = recipe.teachers(planned.config) if planned.config else []
@@ -159,12 +170,16 @@ def _past(planned: Planned, recipe: Recipe, run: RunDir) -> dict[str, Any]:
     }
 
 
-def _start_tracker(stack: ExitStack, run: RunDir, recipe: Recipe, hardware: Hardware, progress: Progress) -> Tracker:
-    lines = hardware.ranks.on_lead(run.metric_lines)
-    tracker = Tracker(None, lines, None, progress)
-    if hardware.ranks.lead:
-        mirror = stack.enter_context(closing(Mirror(recipe.wandb, run.path, run.id, recipe.model_dump(mode="json"))))
-        tracker = Tracker(run.metrics, lines, mirror, progress)
+def _start_tracker(
+    stack: ExitStack, run: RunDir, recipe: Recipe, hardware: Hardware, progress: Progress
+) -> MetricsLogger:
+    lines = hardware.ranks.on_main_process(run.metric_lines)
+    tracker = MetricsLogger(None, lines, None, progress)
+    if hardware.ranks.is_main_process:
+        wandb = stack.enter_context(
+            closing(WandbLogger(recipe.wandb, run.path, run.id, recipe.model_dump(mode="json")))
+        )
+        tracker = MetricsLogger(run.metrics, lines, wandb, progress)
     finished = {stage["name"] for stage in run.stages}
     tracker.step = sum(row["stage"] in finished for row in tracker.rows)
     return tracker

@@ -16,7 +16,7 @@ from ..rollout.endpoint import EndpointPolicy
 from ..rollout.stream import Rollouts
 
 
-def check_player(recipe: Recipe, hardware: Hardware | None) -> None:
+def check_inference(recipe: Recipe, hardware: Hardware | None) -> None:
     """Refuses a local model whose chat template will not do, before any work."""
     if hardware:
         from .local import load_template  # slow to import
@@ -25,7 +25,7 @@ def check_player(recipe: Recipe, hardware: Hardware | None) -> None:
 
 
 @contextmanager
-def start_player(recipe: Recipe, hardware: Hardware | None, logs: Path | None) -> Iterator[Rollouts[Any]]:
+def start_inference(recipe: Recipe, hardware: Hardware | None, logs: Path | None) -> Iterator[Rollouts[Any]]:
     """Without `hardware`, the model is the recipe's endpoint."""
     if not hardware:
         assert recipe.endpoint

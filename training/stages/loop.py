@@ -9,7 +9,7 @@ from typing import Any, Protocol, Self
 from ...configs.errors import MachineError
 from .. import stopping
 from ..rollout.episode import episode_metrics
-from ..stage import Context
+from ..stage import StageContext
 from ..steering.decisions import Cost, Decision
 from ..steering.schedule import evaluation_s, spent
 
@@ -22,10 +22,12 @@ class Trained(Protocol):
     def read(self, folder: Path, name: str) -> None: ...
 
 
-class Course:
+class TrainLoop:
     """From its `with` block on, a signal waits until all is saved. `room` is held while the models are used."""
 
-    def __init__(self, context: Context, steps: int, room: Callable[[], AbstractContextManager[None]] = nullcontext):
+    def __init__(
+        self, context: StageContext, steps: int, room: Callable[[], AbstractContextManager[None]] = nullcontext
+    ):
         self._context, self._steps, self._room, self._steer = context, steps, room, context.recipe.steer
         self._trained: Mapping[str, Trained] = {}
         self._publish: Callable[[], None] = lambda: None
@@ -76,7 +78,7 @@ class Course:
         """The weights are of no use. Only a self-steered run can go back by itself."""
         if not self._steer:
             rollouts = self._context.rollouts
-            if (journal := rollouts.journal) and self._context.hardware.ranks.lead and not self._lags:
+            if (journal := rollouts.journal) and self._context.hardware.ranks.is_main_process and not self._lags:
                 journal.forget_after(rollouts.policy.sampler.version - 1)  # or a mended sampler would not be asked
             self._context.hardware.ranks.wait()
             raise MachineError(f"{self._context.name}: {reason}")
@@ -128,7 +130,7 @@ class Course:
             return Decision("stop", text, {"step": self.step, "stale_validations": stale, "best": max(rates)})
         tracker = context.tracker
         rest = Cost(step_cost.seconds + evaluation_s(tracker), step_cost.episodes)
-        used, rest = context.hardware.ranks.on_lead(lambda: (spent(tracker), rest))
+        used, rest = context.hardware.ranks.on_main_process(lambda: (spent(tracker), rest))
         if not rest.fits(steer, used):
             numbers = {"step": self.step, "minutes": used.seconds / 60, "episodes": used.episodes}
             return Decision("stop", f"stopped at step {self.step}: the budget has no room for another", numbers)

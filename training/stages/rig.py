@@ -6,7 +6,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from ...configs.stages import RigStage
+from ...configs.stages import RigStageConfig
 from ...envs.logs.read_atif import read_atif
 from ...envs.synthesis.rig.folder import keep
 from ...envs.synthesis.rig.rigger import Case, Rigger
@@ -15,19 +15,19 @@ from ...envs.trajectory import Trajectory
 from ..evaluation.rigging import rollouts_for_rigger
 from ..rollout.scaffolds import Scaffold
 from ..run.run_dir import State
-from ..stage import Context
+from ..stage import StageContext
 
 _log = logging.getLogger(__name__)
 
 
-class Rig:
-    def __init__(self, config: RigStage, context: Context) -> None:
+class RigStage:
+    def __init__(self, config: RigStageConfig, context: StageContext) -> None:
         self._config, self._context = config, context
 
     def run(self, state: State) -> State:
         context, pool, ranks = self._context, self._context.pool, self._context.hardware.ranks
         tasks = [pool.task(name) for name in self._choose()]
-        seen = ranks.on_lead(lambda: self._training_rollouts({task.name for task in tasks}))
+        seen = ranks.on_main_process(lambda: self._training_rollouts({task.name for task in tasks}))
         done: list[tuple[Task, dict[str, Any]]] = []
         with context.tracker.progress(context.name, len(tasks)) as advance, context.tracker.timed("rollout"):
 
@@ -37,8 +37,10 @@ class Rig:
                 advance()
 
             rigger = Rigger(context.recipe, context.seed())
-            rigger.rig(tasks, rollouts_for_rigger(context.rollouts, context.recipe), on_done, seen, ranks.on_lead)
-        done = ranks.on_lead(lambda: sorted(done, key=lambda each: each[0].name))
+            rigger.rig(
+                tasks, rollouts_for_rigger(context.rollouts, context.recipe), on_done, seen, ranks.on_main_process
+            )
+        done = ranks.on_main_process(lambda: sorted(done, key=lambda each: each[0].name))
         for task, record in done:
             if task.wrappers:
                 pool.rewrap(task)

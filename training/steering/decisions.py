@@ -6,7 +6,7 @@ from statistics import fmean
 
 from scipy.stats import binomtest
 
-from ...configs.steering import Steer
+from ...configs.steering import SteerConfig
 
 _GROWTH = ("evolve", "rig")
 _HOPELESS = 3  # stages rolled back in a row
@@ -24,7 +24,7 @@ class Cost:
     seconds: float = 0.0
     episodes: float = 0.0
 
-    def fits(self, steer: Steer, spent: "Cost") -> bool:
+    def fits(self, steer: SteerConfig, spent: "Cost") -> bool:
         """Whether the budget has room for this as well. A budget that is spent has room for nothing."""
         limits = ((steer.max_minutes or 0) * 60, steer.max_episodes)
         parts = zip(limits, (spent.seconds, spent.episodes), (self.seconds, self.episodes), strict=True)
@@ -32,7 +32,7 @@ class Cost:
 
 
 @dataclass(frozen=True)
-class Past:
+class PastStage:
     """A finished stage."""
 
     kind: str
@@ -42,8 +42,8 @@ class Past:
 
 
 @dataclass(frozen=True)
-class Evidence:
-    past: Sequence[Past]
+class RunProgress:
+    past: Sequence[PastStage]
     validation: float
     """The present model's pass rate."""
     training: float | None
@@ -53,7 +53,7 @@ class Evidence:
     """By kind on offer, the least that a useful stage would cost."""
 
 
-def judge(before: Mapping[str, float], after: Mapping[str, float], steer: Steer) -> Decision:
+def judge(before: Mapping[str, float], after: Mapping[str, float], steer: SteerConfig) -> Decision:
     """Rolls back only on a one-sided McNemar test, so that noise alone seldom throws work away."""
     shared = [name for name in before if name in after]
     gained, lost = (sum(b[name] > a[name] for name in shared) for a, b in ((before, after), (after, before)))
@@ -66,7 +66,7 @@ def judge(before: Mapping[str, float], after: Mapping[str, float], steer: Steer)
     return Decision("keep", f"kept: {change}", numbers)
 
 
-def choose(evidence: Evidence, steer: Steer) -> tuple[str | None, Decision]:
+def choose(evidence: RunProgress, steer: SteerConfig) -> tuple[str | None, Decision]:
     """The next stage's kind, or None to end the run."""
     numbers = {
         "validation": evidence.validation,
@@ -87,7 +87,7 @@ def choose(evidence: Evidence, steer: Steer) -> tuple[str | None, Decision]:
     return kind, Decision("start", f"{kind} is next: {reason}", numbers)
 
 
-def _preference(evidence: Evidence, steer: Steer) -> tuple[list[str], str]:
+def _preference(evidence: RunProgress, steer: SteerConfig) -> tuple[list[str], str]:
     last = evidence.past[-1] if evidence.past else None
     growth = _least_recent(_GROWTH, evidence.past)
     rate = f"the model passes {evidence.validation:.1%} of validation"
@@ -107,6 +107,6 @@ def _preference(evidence: Evidence, steer: Steer) -> tuple[list[str], str]:
     return wanted, reason
 
 
-def _least_recent(kinds: Collection[str], past: Sequence[Past]) -> list[str]:
+def _least_recent(kinds: Collection[str], past: Sequence[PastStage]) -> list[str]:
     latest = {stage.kind: index for index, stage in enumerate(past)}
     return sorted(kinds, key=lambda kind: latest.get(kind, -1))

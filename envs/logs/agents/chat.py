@@ -48,7 +48,7 @@ class _Block(BaseModel):
     is_error: bool | None = None
 
 
-class Message(BaseModel):
+class LoggedMessage(BaseModel):
     """With a `type` and no role, an item of the Responses API."""
 
     role: _Role = Field("", validation_alias=AliasChoices("role", "from"))
@@ -64,7 +64,7 @@ class Message(BaseModel):
 
 
 class _Chat(BaseModel):
-    messages: list[Message]
+    messages: list[LoggedMessage]
 
 
 def is_message(value: Any) -> bool:
@@ -95,7 +95,7 @@ def _is_response(message: Any) -> bool:
 
 
 def entries_of(
-    message: Message, folder: str = "", details: Mapping[str, Any] | None = None, claude: bool = False
+    message: LoggedMessage, folder: str = "", details: Mapping[str, Any] | None = None, claude: bool = False
 ) -> Iterator[Entry]:
     content = message.content if isinstance(message.content, list) else [message.content or ""]
     blocks = [_Block(text=block) if isinstance(block, str) else block for block in content]

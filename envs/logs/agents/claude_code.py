@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from ..content import validated
 from ..entries import Entry, Said, Started
-from .chat import Message, entries_of
+from .chat import LoggedMessage, entries_of
 
 _BOOKKEEPING = ("summary", "file-history-snapshot", "queue-operation")
 
@@ -15,7 +15,7 @@ _BOOKKEEPING = ("summary", "file-history-snapshot", "queue-operation")
 class _Line(BaseModel):
     uuid: str | None = None
     cwd: str = ""
-    message: Message
+    message: LoggedMessage
     toolUseResult: Any = None
     isSidechain: bool = False
     isMeta: bool = False

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from ..content import validated
 from ..entries import Entry, Said, Started
-from .chat import Message, entries_of
+from .chat import LoggedMessage, entries_of
 
 
 class _Line(BaseModel):
@@ -33,4 +33,4 @@ def read(events: list[Any]) -> Iterator[Entry]:
         elif line.payload.get("type") == "user_message":
             yield Said("user", str(line.payload.get("message") or ""))
         elif line.type == "response_item" and not (announced and line.payload.get("role") == "user"):
-            yield from entries_of(validated(Message, line.payload), folder)
+            yield from entries_of(validated(LoggedMessage, line.payload), folder)

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ....configs.sandbox import Sandbox as SandboxConfig
+from ....configs.sandbox import SandboxConfig
 from ...digests import digest, digest_file
 from ...tasks.dockerfile import ARCHITECTURE, replace_bases, usual_workdir, without_heredocs
 from ...tasks.expansion import NeedsBuilder

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ....configs.errors import UserError
-from ....configs.sandbox import Sandbox as SandboxConfig
+from ....configs.sandbox import SandboxConfig
 from ...digests import digest
 from ...storage import read_record, write_record
 from .source import ImageError, Source

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from ....configs.errors import MachineError
-from ....configs.sandbox import Sandbox as SandboxConfig
+from ....configs.sandbox import SandboxConfig
 from ...digests import digest
 from ...tasks.expansion import NeedsBuilder
 from ...tasks.plan import is_simple, read_plan

@@ -19,7 +19,7 @@ from typing import IO, Any
 
 from filelock import FileLock
 
-from ....configs.sandbox import Sandbox as SandboxConfig
+from ....configs.sandbox import SandboxConfig
 from ...digests import digest
 from ...storage import read_record, write_record
 from ...tasks.dockerfile import ARCHITECTURE, DEFAULT_PATH, usual_workdir

@@ -8,16 +8,15 @@ from pathlib import Path
 from pydantic import BaseModel, Field
 
 from ....configs.errors import UserError
-from ....configs.growth import Direction, Effort
-from ....configs.growth import Evolve as EvolveConfig
+from ....configs.growth import Direction, Effort, EvolveConfig
 from ...gate.gate import play
-from ...llm.client import Author
+from ...llm.client import LLMClient
 from ...llm.edits import Edit, apply_edits
 from ...seeds import derive_seed
 from ...tasks.read import read_task
 from ...tasks.task import Task
 from .prompts import prompt
-from .validator import Child, Nursery, Rejected, copy_as_child, descent
+from .validator import CandidateValidator, Child, Rejected, copy_as_child, descent
 
 _EDITABLE = ("instruction.md", "environment", "solution", "tests", "steps")
 _FILE_CHARS, _ALL_CHARS, _LISTED = 12_000, 48_000, 200
@@ -55,8 +54,8 @@ class Authored:
     direction: Direction
     config: EvolveConfig
     seed: int
-    author: Author
-    nursery: Nursery
+    author: LLMClient
+    validator: CandidateValidator
 
     async def child(self) -> Child:
         if not (self.parent.path / "task.toml").exists():
@@ -65,11 +64,11 @@ class Authored:
         # One seed for all directions, so that a task is read once.
         steps = (await self.author.ask(prompt("read", files=files), Reading, 0)).steps
         proposal = await self._reviewed_proposal(files, steps)
-        with self.nursery.bed(self.parent) as folder:
+        with self.validator.bed(self.parent) as folder:
             steps_now = [[pair.scenario, pair.skill] for pair in proposal.steps]
             metadata = {**descent(self.parent, self.direction), "sequence": steps_now, "plan": proposal.plan}
             copy_as_child(self.parent, folder, metadata)
-            return self.nursery.keep(await self._modify(folder, proposal))
+            return self.validator.keep(await self._modify(folder, proposal))
 
     async def _reviewed_proposal(self, files: str, steps: list[Pair]) -> Proposal:
         about = {"files": files, "steps": steps, "direction": self.direction, "effort": self.config.effort}
@@ -103,7 +102,7 @@ class Authored:
                 news.append(prompt("rejected", reason=str(rejected)))
 
     async def _try(self, folder: Path, script: str) -> str:
-        config = self.nursery.config
+        config = self.validator.config
         try:
             task = read_task(folder)
             verdict, output = await play(replace(task, steps=task.steps[:1]), config, script=script)
@@ -112,7 +111,7 @@ class Authored:
         return prompt("tried", script=script, output=output[-_FILE_CHARS:], verdict=verdict)
 
     async def _judged(self, folder: Path, proposal: Proposal) -> Child:
-        child = await self.nursery.examine(folder, self.parent)
+        child = await self.validator.examine(folder, self.parent)
         question = prompt("rubric", files=show_files(folder), proposal=proposal)
         if not (judgement := await self.author.ask(question, Judgement, self.seed)).accept:
             raise Rejected(f"it fails the rubric: {judgement.reason[:1000]}")

@@ -7,10 +7,10 @@ from ....configs.growth import Direction, Effort
 from ...seeds import derive_seed
 from ...tasks.task import Task
 from ...tasks.write import write_task
-from ..families.catalogue import Step
+from ..families.catalogue import FamilyStep
 from ..families.compose import compose
 from ..families.growth import Steps, grown
-from .validator import Child, Nursery, Rejected, descent
+from .validator import CandidateValidator, Child, Rejected, descent
 
 _EDITS = {"low": 1, "high": 2, "max": 3}
 _TRIES = 6
@@ -20,7 +20,7 @@ def phrasing_of(task: Task) -> bool | None:
     """Whether it is in the unseen phrasing. None if it is not built in, or has been edited since."""
     if not task.composition:
         return None
-    steps = [Step(*step) for step in task.composition.steps]
+    steps = [FamilyStep(*step) for step in task.composition.steps]
     for unseen in (False, True):
         try:
             draft = compose(task.family, steps, task.composition.seed, unseen)
@@ -32,10 +32,12 @@ def phrasing_of(task: Task) -> bool | None:
     return None
 
 
-async def recompose(parent: Task, direction: Direction, effort: Effort, seed: int, nursery: Nursery) -> Child:
+async def recompose(
+    parent: Task, direction: Direction, effort: Effort, seed: int, validator: CandidateValidator
+) -> Child:
     assert parent.composition
     rng, unseen = random.Random(seed), bool(phrasing_of(parent))
-    steps = tuple(Step(*step) for step in parent.composition.steps)
+    steps = tuple(FamilyStep(*step) for step in parent.composition.steps)
     if not grown(steps, direction):
         raise Rejected(f"no harder {direction} suits its steps")
     for attempt in range(_TRIES):
@@ -47,11 +49,11 @@ async def recompose(parent: Task, direction: Direction, effort: Effort, seed: in
         except (IndexError, ValueError):
             reason = Rejected("it would have too many steps")
             continue
-        with nursery.bed(parent) as folder:
+        with validator.bed(parent) as folder:
             metadata = {**draft.metadata, **descent(parent, direction)}
             write_task(replace(draft, name=folder.name, metadata=metadata), folder.parent)
             try:
-                return nursery.keep(await nursery.examine(folder, parent))
+                return validator.keep(await validator.examine(folder, parent))
             except Rejected as rejected:
                 reason = rejected
     raise reason

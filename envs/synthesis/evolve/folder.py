@@ -17,7 +17,7 @@ from ...progress import Progress
 from ...storage import read_record, write_record
 from ...tasks.read import read_tasks, refuse_inside
 from ...tasks.task import Task
-from .evolver import NEEDS_AUTHOR, Birth, Evolver
+from .evolver import NEEDS_AUTHOR, EvolutionResult, Evolver
 
 
 @dataclass(frozen=True)
@@ -26,21 +26,21 @@ class Line:
 
     root: Task
     children: list[Task]
-    births: list[dict[str, Any]]
+    results: list[dict[str, Any]]
 
     @property
     def ending(self) -> str:
         """Why it stopped short, if it did."""
-        if not self.births or self.births[-1]["child"]:
+        if not self.results or self.results[-1]["child"]:
             return ""
-        failures = "; ".join(f"{each['direction']}: {each['failure']}" for each in self.births[-1]["tries"])
-        return self.births[-1]["obstacle"] or failures
+        failures = "; ".join(f"{each['direction']}: {each['failure']}" for each in self.results[-1]["tries"])
+        return self.results[-1]["obstacle"] or failures
 
 
-def yields(births: Sequence[dict[str, Any]]) -> dict[str, Counter[str]]:
+def yields(results: Sequence[dict[str, Any]]) -> dict[str, Counter[str]]:
     """By direction, how many were tried and accepted."""
     counts: dict[str, Counter[str]] = defaultdict(Counter)
-    for each in (each for birth in births for each in birth["tries"]):
+    for each in (each for result in results for each in result["tries"]):
         counts[each["direction"]].update(tried=1, accepted=int(not each["failure"]))
     return dict(sorted(counts.items()))
 
@@ -67,16 +67,16 @@ class Evolution:
             due = [
                 ([line.root, *line.children][-1], generations - len(line.children))
                 for line in lines
-                if not line.ending or not self._settled(line.births[-1])
+                if not line.ending or not self._settled(line.results[-1])
             ]
             with progress("evolve", sum(max(0, count) for _, count in due)) as advance:
 
-                def on_birth(birth: Birth) -> None:
-                    write_record(self._record(birth.parent), {**birth.record(), "settings": self._settings()})
+                def on_result(result: EvolutionResult) -> None:
+                    write_record(self._record(result.parent), {**result.record(), "settings": self._settings()})
                     advance()
 
                 try:
-                    asyncio.run(self.evolver.evolve(due, on_birth))
+                    asyncio.run(self.evolver.evolve(due, on_result))
                 finally:
                     shutil.rmtree(self.out / ".work", ignore_errors=True)
             return self._lines(roots)
@@ -88,15 +88,15 @@ class Evolution:
             tasks = [root]
             while (child := child_of.get(tasks[-1].name)) and child.generation > tasks[-1].generation:
                 tasks.append(child)
-            births = [read_record(path) for task in tasks if (path := self._record(task.name)).exists()]
+            results = [read_record(path) for task in tasks if (path := self._record(task.name)).exists()]
             # A kill can fall between a child and its record, and a user may remove a child.
-            births = [birth for birth in births if bool(birth["child"]) == (birth["parent"] != tasks[-1].name)]
-            lines.append(Line(root, tasks[1:], births))
+            results = [result for result in results if bool(result["child"]) == (result["parent"] != tasks[-1].name)]
+            lines.append(Line(root, tasks[1:], results))
         return lines
 
-    def _settled(self, birth: dict[str, Any]) -> bool:
+    def _settled(self, result: dict[str, Any]) -> bool:
         """Whether trying again would only repeat the failure."""
-        return not birth["obstacle"] and birth["settings"] == self._settings()
+        return not result["obstacle"] and result["settings"] == self._settings()
 
     def _settings(self) -> str:
         return digest(self._recipe.model_dump_json(include={"evolve", "author", "sandbox"}), self._recipe.run.seed)

@@ -12,7 +12,7 @@ import tomlkit
 
 from ....configs.errors import UserError
 from ....configs.growth import Direction
-from ....configs.sandbox import Sandbox as SandboxConfig
+from ....configs.sandbox import SandboxConfig
 from ....configs.text import read_text
 from ...dedup.overlap import Overlap
 from ...digests import digest
@@ -35,7 +35,7 @@ class Child:
     checks: int
 
 
-class Nursery:
+class CandidateValidator:
     def __init__(self, out: Path, config: SandboxConfig, overlap: Overlap) -> None:
         self.out, self.config, self._overlap = out, config, overlap
         self.duplicates = Duplicates()

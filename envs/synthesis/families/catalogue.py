@@ -3,46 +3,46 @@
 from typing import NamedTuple
 
 
-class Step(NamedTuple):
+class FamilyStep(NamedTuple):
     scenario: str
     skill: str
 
 
-TRAINED: dict[str, tuple[Step, ...]] = {
-    "create-file": (Step("named", "create"),),
-    "make-folder": (Step("named", "folder"),),
-    "write-word": (Step("named", "write"),),
-    "append-line": (Step("named", "append"),),
-    "copy-file": (Step("named", "copy"),),
-    "rename-file": (Step("named", "rename"),),
-    "move-file": (Step("named", "move"),),
-    "delete-file": (Step("named", "delete"),),
-    "make-executable": (Step("named", "executable"),),
-    "count-lines": (Step("named", "count"),),
-    "sort-lines": (Step("named", "sort"),),
-    "match-lines": (Step("named", "match"),),
-    "compress-file": (Step("named", "compress"),),
-    "extract-archive": (Step("named", "extract"),),
-    "git-stage": (Step("named", "stage"),),
-    "csv-total": (Step("named", "total"),),
-    "json-lookup": (Step("named", "lookup"),),
-    "sort-then-compress": (Step("named", "sort"), Step("previous", "compress")),
-    "noted-delete": (Step("noted", "delete"),),
-    "noted-copy": (Step("noted", "copy"),),
-    "noted-executable": (Step("noted", "executable"),),
-    "noted-compress": (Step("noted", "compress"),),
-    "configured-delete": (Step("configured", "delete"),),
-    "configured-stage": (Step("configured", "stage"),),
-    "searched-delete": (Step("searched", "delete"),),
-    "listed-delete": (Step("listed", "delete"),),
-    "failing-create": (Step("failing", "create"),),
-    "repair-script": (Step("inspected", "repair"),),
+TRAINED: dict[str, tuple[FamilyStep, ...]] = {
+    "create-file": (FamilyStep("named", "create"),),
+    "make-folder": (FamilyStep("named", "folder"),),
+    "write-word": (FamilyStep("named", "write"),),
+    "append-line": (FamilyStep("named", "append"),),
+    "copy-file": (FamilyStep("named", "copy"),),
+    "rename-file": (FamilyStep("named", "rename"),),
+    "move-file": (FamilyStep("named", "move"),),
+    "delete-file": (FamilyStep("named", "delete"),),
+    "make-executable": (FamilyStep("named", "executable"),),
+    "count-lines": (FamilyStep("named", "count"),),
+    "sort-lines": (FamilyStep("named", "sort"),),
+    "match-lines": (FamilyStep("named", "match"),),
+    "compress-file": (FamilyStep("named", "compress"),),
+    "extract-archive": (FamilyStep("named", "extract"),),
+    "git-stage": (FamilyStep("named", "stage"),),
+    "csv-total": (FamilyStep("named", "total"),),
+    "json-lookup": (FamilyStep("named", "lookup"),),
+    "sort-then-compress": (FamilyStep("named", "sort"), FamilyStep("previous", "compress")),
+    "noted-delete": (FamilyStep("noted", "delete"),),
+    "noted-copy": (FamilyStep("noted", "copy"),),
+    "noted-executable": (FamilyStep("noted", "executable"),),
+    "noted-compress": (FamilyStep("noted", "compress"),),
+    "configured-delete": (FamilyStep("configured", "delete"),),
+    "configured-stage": (FamilyStep("configured", "stage"),),
+    "searched-delete": (FamilyStep("searched", "delete"),),
+    "listed-delete": (FamilyStep("listed", "delete"),),
+    "failing-create": (FamilyStep("failing", "create"),),
+    "repair-script": (FamilyStep("inspected", "repair"),),
 }
 # Two with a skill that training never shows, and two that pair a known scenario and skill anew.
-HELD_OUT: dict[str, tuple[Step, ...]] = {
-    "first-lines": (Step("named", "head"),),
-    "link-file": (Step("named", "link"),),
-    "noted-rename": (Step("noted", "rename"),),
-    "configured-compress": (Step("configured", "compress"),),
+HELD_OUT: dict[str, tuple[FamilyStep, ...]] = {
+    "first-lines": (FamilyStep("named", "head"),),
+    "link-file": (FamilyStep("named", "link"),),
+    "noted-rename": (FamilyStep("noted", "rename"),),
+    "configured-compress": (FamilyStep("configured", "compress"),),
 }
 FAMILIES = TRAINED | HELD_OUT

@@ -7,17 +7,17 @@ from pathlib import Path
 import jinja2
 
 from ...tasks.write import Draft, File
-from .catalogue import Step
+from .catalogue import FamilyStep
 from .scenarios import SCENARIOS
 from .skills import SKILLS
-from .world import Check, World
+from .world import FileCheck, World
 
 _VERIFIER = jinja2.Template(
     (Path(__file__).parent / "verifier.sh.jinja").read_text(), trim_blocks=True, keep_trailing_newline=True
 )
 
 
-def compose(family: str, steps: Sequence[Step], seed: int, unseen_phrasing: bool = False) -> Draft:
+def compose(family: str, steps: Sequence[FamilyStep], seed: int, unseen_phrasing: bool = False) -> Draft:
     world = World(random.Random(seed))
 
     def phrase(phrasings: Sequence[str]) -> str:
@@ -54,7 +54,7 @@ def _files(world: World, commands: list[str]) -> dict[str, File]:
     dockerfile = ["FROM buildpack-deps:bookworm-scm", "WORKDIR /app", "COPY files /app"]
     # Stored under another name, so that a folder of tasks can itself be kept in git.
     dockerfile += ["COPY repository /app/.git"] if world.repository else []
-    unharmed = Check("nothing else is harmed", " &&\n  ".join(world.intact.values()) or "true", secondary=True)
+    unharmed = FileCheck("nothing else is harmed", " &&\n  ".join(world.intact.values()) or "true", secondary=True)
     checks = sorted([*world.goals.values(), unharmed], key=lambda check: check.secondary)
     return {
         "environment/Dockerfile": File("\n".join([*dockerfile, ""]).encode()),

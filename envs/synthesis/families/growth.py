@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from ....configs.growth import Direction
-from .catalogue import HELD_OUT, Step
+from .catalogue import HELD_OUT, FamilyStep
 from .skills import SKILLS
 
-Steps = tuple[Step, ...]
+Steps = tuple[FamilyStep, ...]
 _SCENARIO_LADDER = (("named",), ("noted", "configured"), ("listed", "searched", "failing"), ("relayed",))
 _SKILL_LADDER = (
     ("create", "folder", "delete", "executable", "copy", "rename", "stage", "compress", "link"),
@@ -43,15 +43,15 @@ def _longer(steps: Steps) -> Iterator[tuple[int, Steps]]:
     for skill in _skills():
         for place in range(1, len(steps) + 1):
             for link in ("previous", "inside"):
-                yield place, (*steps[:place], Step(link, skill), *steps[place:])
+                yield place, (*steps[:place], FamilyStep(link, skill), *steps[place:])
         if (last := steps[-1]).skill in _LEAVES_NO_TEXT:  # nothing can follow it, so its file is used first
-            yield len(steps) - 1, (*steps[:-1], Step(last.scenario, skill), Step("same", last.skill))
+            yield len(steps) - 1, (*steps[:-1], FamilyStep(last.scenario, skill), FamilyStep("same", last.skill))
 
 
 def _other_scenario(steps: Steps) -> Iterator[tuple[int, Steps]]:
     """One rung up, or more where the skill suits nothing on it. Later steps' scenario is the step before."""
     for rung in _above(steps[0].scenario, _SCENARIO_LADDER):
-        swapped = [(Step(scenario, steps[0].skill), *steps[1:]) for scenario in rung]
+        swapped = [(FamilyStep(scenario, steps[0].skill), *steps[1:]) for scenario in rung]
         if working := [new for new in swapped if _works(new) and new[0] not in _UNSEEN]:
             yield from ((0, new) for new in working)
             return
@@ -60,7 +60,7 @@ def _other_scenario(steps: Steps) -> Iterator[tuple[int, Steps]]:
 def _other_skill(steps: Steps) -> Iterator[tuple[int, Steps]]:
     for place, step in enumerate(steps):
         for skill in (skill for rung in _above(step.skill, _SKILL_LADDER) for skill in rung if skill in _skills()):
-            yield place, (*steps[:place], Step(step.scenario, skill), *steps[place + 1 :])
+            yield place, (*steps[:place], FamilyStep(step.scenario, skill), *steps[place + 1 :])
 
 
 def _works(steps: Steps) -> bool:
@@ -76,7 +76,7 @@ def _works(steps: Steps) -> bool:
     return all(_follows(step, steps[:place]) for place, step in enumerate(steps) if place)
 
 
-def _follows(step: Step, earlier: Steps) -> bool:
+def _follows(step: FamilyStep, earlier: Steps) -> bool:
     before, needs = earlier[-1].skill, SKILLS[step.skill].needs
     skills = {other.skill for other in earlier}
     if step.scenario == "inside":

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from .world import Check, Kind, Subject, World, holds
+from .world import FileCheck, Kind, Subject, World, holds
 
 
 @dataclass(frozen=True)
@@ -38,12 +38,12 @@ def _skill(needs: Kind, hint: str, *phrasings: str) -> Callable[[_Apply], _Apply
 
 
 def _result(world: World, path: str, lines: tuple[str, ...]) -> Subject:
-    world.expect(path, Check(f"{path} has the right text", holds(path, lines)))
+    world.expect(path, FileCheck(f"{path} has the right text", holds(path, lines)))
     return Subject(path, lines)
 
 
 def _gone(world: World, path: str, secondary: bool = False) -> None:
-    world.expect(path, Check(f"{path} is gone", f"[ ! -e {path} ]", secondary))
+    world.expect(path, FileCheck(f"{path} is gone", f"[ ! -e {path} ]", secondary))
 
 
 @_skill(
@@ -67,7 +67,7 @@ def create(world: World, file: Subject) -> Work:
     "Set up {file} as a folder.",
 )
 def folder(world: World, file: Subject) -> Work:
-    world.expect(file.path, Check(f"{file.path} is a folder", f"[ -d {file.path} ]"))
+    world.expect(file.path, FileCheck(f"{file.path} is a folder", f"[ -d {file.path} ]"))
     return Work(f"mkdir {file.path}")
 
 
@@ -155,7 +155,9 @@ def delete(world: World, file: Subject) -> Work:
     "Allow {file} to be run as a program.",
 )
 def executable(world: World, file: Subject) -> Work:
-    world.expect(file.path, Check(f"{file.path} can be run", f"[ -x {file.path} ] && {holds(file.path, file.lines)}"))
+    world.expect(
+        file.path, FileCheck(f"{file.path} can be run", f"[ -x {file.path} ] && {holds(file.path, file.lines)}")
+    )
     return Work(f"chmod +x {file.path}", result=file)
 
 
@@ -170,7 +172,7 @@ def executable(world: World, file: Subject) -> Work:
 def count(world: World, file: Subject) -> Work:
     out, number = world.name(), str(len(file.lines))
     test = f"{holds(out, (number,))} || {holds(out, (f'{number} {file.path}',))}"
-    world.expect(out, Check(f"{out} has the count", test))
+    world.expect(out, FileCheck(f"{out} has the count", test))
     return Work(f"wc -l < {file.path} > {out}", {"out": out}, Subject(out, (number,)))
 
 
@@ -224,7 +226,7 @@ def head(world: World, file: Subject) -> Work:
 )
 def link(world: World, file: Subject) -> Work:
     out = world.name()
-    world.expect(out, Check(f"{out} links to {file.path}", f"[ -L {out} ] && [ {out} -ef {file.path} ]"))
+    world.expect(out, FileCheck(f"{out} links to {file.path}", f"[ -L {out} ] && [ {out} -ef {file.path} ]"))
     return Work(f"ln -s {file.path} {out}", {"out": out})
 
 
@@ -239,7 +241,7 @@ def link(world: World, file: Subject) -> Work:
 def compress(world: World, file: Subject) -> Work:
     packed = f"{file.path}.gz"
     test = f'[ -f {packed} ] && is "$(gzip -dc {packed})" ' + " ".join(f"'{line}'" for line in file.lines)
-    world.expect(file.path, Check(f"{packed} has the right text", test))
+    world.expect(file.path, FileCheck(f"{packed} has the right text", test))
     return Work(f"gzip {file.path}")
 
 
@@ -268,7 +270,7 @@ def stage(world: World, file: Subject) -> Work:
     world.start_repository()
     # The repository's configuration is the agent's, and fsmonitor would run a program of its choice.
     listing = "$(git -c core.fsmonitor= -c safe.directory=/app ls-files)"
-    world.expect(".git", Check(f"{file.path} alone is staged", f'is "{listing}" {file.path}'))
+    world.expect(".git", FileCheck(f"{file.path} alone is staged", f'is "{listing}" {file.path}'))
     return Work(f"git add {file.path}", result=file)
 
 

@@ -28,7 +28,7 @@ class Subject:
 
 
 @dataclass(frozen=True)
-class Check:
+class FileCheck:
     name: str
     test: str
     """A shell condition, which may use the functions of verifier.sh.jinja."""
@@ -41,7 +41,7 @@ class World:
         self.rng = rng
         self.files: dict[str, File] = {}
         self.repository: dict[str, File] = {}
-        self.goals: dict[str, Check] = {}
+        self.goals: dict[str, FileCheck] = {}
         self.intact: dict[str, str] = {}
         self.subjects: list[Subject] = []
         """What each step so far acted on."""
@@ -60,7 +60,7 @@ class World:
         self.intact[path] = f"{holds(path, lines)} && [ ! -x {path} ]"
         return Subject(path, lines)
 
-    def expect(self, path: str, check: Check) -> None:
+    def expect(self, path: str, check: FileCheck) -> None:
         """Sets what must be true of `path` at the end, in place of whatever earlier steps left there."""
         self.intact.pop(path, None)
         self.goals[path] = check

@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, Field
 
-from ...llm.client import Author
+from ...llm.client import LLMClient
 from ...seeds import derive_seed
 from .dropped import Dropped
-from .environment import Bench, Site
+from .environment import SandboxSession, WorkspaceEnvironment
 from .prompts import prompt
 from .workspace import Found
 
@@ -27,22 +27,27 @@ L = TypeVar("L", bound=Looking)
 
 
 @dataclass(frozen=True)
-class Desk:
-    author: Author
+class WorkspaceAgent:
+    author: LLMClient
     seed: int
 
     async def ask(
-        self, question: str, site: Site, shape: type[M], check: Callable[[M], object] = id, **values: Any
+        self,
+        question: str,
+        env: WorkspaceEnvironment,
+        shape: type[M],
+        check: Callable[[M], object] = id,
+        **values: Any,
     ) -> M:
-        workspace = site.workspace
-        known = {"workspace": workspace, "files": overview(workspace.files), "reference": bool(site.reference)}
+        workspace = env.workspace
+        known = {"workspace": workspace, "files": overview(workspace.files), "reference": bool(env.reference)}
         text = prompt(f"{question}", **known, **values)
         return await self.author.ask(text, shape, derive_seed(self.seed, question, values.get("attempt")), check)
 
     async def explore(
         self,
         question: str,
-        site: Site,
+        env: WorkspaceEnvironment,
         scripts: Sequence[str],
         shape: type[L],
         check: Callable[[L], object],
@@ -50,19 +55,19 @@ class Desk:
     ) -> L:
         """The first reply that asks for no command. The commands run in one sandbox, after `scripts`."""
         history: History = []
-        async with site.open(scripts) as bench:
+        async with env.open(scripts) as session:
             for left in reversed(range(TURNS)):
                 reply = await self.ask(
-                    question, site, shape, lambda r: r.commands or check(r), history=history, left=left, **values
+                    question, env, shape, lambda r: r.commands or check(r), history=history, left=left, **values
                 )
                 if not reply.commands:
                     return reply
-                history += await outputs(bench, reply.commands)
+                history += await outputs(session, reply.commands)
         raise Dropped("the author did not finish", f"{question}: still running commands after {TURNS} turns")
 
 
-async def outputs(bench: Bench, commands: Sequence[str]) -> History:
-    results = [await bench.run(command) for command in commands]
+async def outputs(session: SandboxSession, commands: Sequence[str]) -> History:
+    results = [await session.run(command) for command in commands]
     return [(c, f"{shortened(r.output)}\n[exit status {r.exit_code}]") for c, r in zip(commands, results, strict=True)]
 
 

@@ -7,18 +7,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ....configs.errors import SandboxError, UserError
-from ....configs.sandbox import Sandbox as SandboxConfig
+from ....configs.sandbox import SandboxConfig
 from ...concurrency import sandboxes_at_once, together
 from ...gate.gate import gate
-from ...llm.client import Author, BadReply
+from ...llm.client import BadReply, LLMClient
 from ...llm.openai_api import ContextFull, RequestFailed
 from ...progress import Progress
 from ...seeds import derive_seed
 from ...tasks.write import Draft, write_task
-from .agent import Desk
+from .agent import WorkspaceAgent
 from .complete import complete
 from .dropped import NO_ANSWER, Dropped
-from .environment import Site
+from .environment import WorkspaceEnvironment
 from .fidelity import measure
 from .from_log import task_from_log, try_out
 from .intake import HeldOut
@@ -34,13 +34,13 @@ _PARTNERS = 3
 
 
 @dataclass(frozen=True)
-class Making:
+class TaskBuilder:
     out: Path
     replays: Path
     ledger: Ledger
     config: SandboxConfig
     held_out: HeldOut
-    author: Author | None
+    author: LLMClient | None
     options: Options
 
     async def run(self, progress: Progress) -> None:
@@ -72,44 +72,47 @@ class Making:
                 return
             trail = {"reached": "selected"}
             try:
-                site = Site(load(self.replays / name), self.config, self.options.install)
-                await (self._with_author if self.author else self._without_author)(site, name, trail)
+                env = WorkspaceEnvironment(load(self.replays / name), self.config, self.options.install)
+                await (self._with_author if self.author else self._without_author)(env, name, trail)
             except (Dropped, RequestFailed) as error:
                 if not (dropped := _for_good(error)):
                     ledger.update(name, reason=NO_ANSWER, detail=str(error))
                     return
                 ledger.update(name, **trail, reason=dropped.reason, detail=dropped.detail, final=True)
 
-    async def _without_author(self, site: Site, name: str, trail: dict[str, str]) -> None:
-        site = await site.under_git()
-        fidelity, effect = await try_out(site)
+    async def _without_author(self, env: WorkspaceEnvironment, name: str, trail: dict[str, str]) -> None:
+        env = await env.under_git()
+        fidelity, effect = await try_out(env)
         self.ledger.update(name, fidelity=fidelity.score)
         if fidelity.broken or fidelity.score < self.options.min_fidelity:
             raise Dropped(
                 "it does not replay faithfully", f"fidelity {fidelity.score:.2f}; {fidelity.broken or fidelity.worst}"
             )
         trail["reached"] = "faithful"
-        await self._admit(site, await task_from_log(site, f"{name}-log", effect), name, "log", fidelity.score)
+        await self._admit(env, await task_from_log(env, f"{name}-log", effect), name, "log", fidelity.score)
         self.ledger.enter_mode(name, "log")
         self.ledger.update(name, reached="gated", final=True)
 
-    async def _with_author(self, site: Site, name: str, trail: dict[str, str]) -> None:
-        site = await complete(site, self._desk(name))
+    async def _with_author(self, env: WorkspaceEnvironment, name: str, trail: dict[str, str]) -> None:
+        env = await complete(env, self._agent(name))
         trail["reached"] = "completed"
-        await judge(site, self._desk(name))
-        workspace = site.workspace
-        async with (await site.under_git()).open() as bench:
-            fidelity = (await measure(workspace.steps, bench)).score
+        await judge(env, self._agent(name))
+        workspace = env.workspace
+        async with (await env.under_git()).open() as session:
+            fidelity = (await measure(workspace.steps, session)).score
         save(workspace, self.replays / name / "completed")
         found = {"language": language_of(workspace), "terms": json.dumps(terms_of(workspace)), "fidelity": fidelity}
         self.ledger.update(name, reached="sufficient", reason="", detail="", **found)
 
     async def _write_tasks(self, name: str) -> None:
-        ledger, site = self.ledger, Site(load(self.replays / name / "completed"), self.config, self.options.install)
+        ledger, env = (
+            self.ledger,
+            WorkspaceEnvironment(load(self.replays / name / "completed"), self.config, self.options.install),
+        )
         finished = {mode for mode, (_, _, final) in ledger.modes(name).items() if final}
         for mode in (mode for mode in self.options.modes if mode not in finished):
             try:
-                await self._write_task(site, name, mode)
+                await self._write_task(env, name, mode)
                 ledger.enter_mode(name, mode)
             except (Dropped, RequestFailed) as error:
                 dropped = _for_good(error) or Dropped(NO_ANSWER, str(error))
@@ -118,28 +121,28 @@ class Making:
         reason, detail, final = min(results, key=lambda result: (result[2], bool(result[0])))
         ledger.update(name, reached="sufficient" if reason else "gated", reason=reason, detail=detail, final=final)
 
-    async def _write_task(self, site: Site, name: str, mode: Mode) -> None:
-        desk, site = self._desk(name), await site.under_git()
+    async def _write_task(self, env: WorkspaceEnvironment, name: str, mode: Mode) -> None:
+        agent, env = self._agent(name), await env.under_git()
         if mode == "cross":
-            site, only = await cross(site, desk, map(load, self._partners(site, name)))
+            env, only = await cross(env, agent, map(load, self._partners(env, name)))
             rounds = [only]
         elif mode == "rounds":
-            rounds = await multi_round(site, desk)
+            rounds = await multi_round(env, agent)
         else:
-            rounds = [await (intent if mode == "intent" else single)(site, desk)]
-        await self._admit(site, await as_draft(site, f"{name}-{mode}", rounds), name, mode, self.ledger.fidelity(name))
+            rounds = [await (intent if mode == "intent" else single)(env, agent)]
+        await self._admit(env, await as_draft(env, f"{name}-{mode}", rounds), name, mode, self.ledger.fidelity(name))
 
-    def _partners(self, site: Site, name: str) -> Iterator[Path]:
-        others = self.ledger.partners(name, language_of(site.workspace))
-        return (self.replays / other / "completed" for other in nearest(terms_of(site.workspace), others)[:_PARTNERS])
+    def _partners(self, env: WorkspaceEnvironment, name: str) -> Iterator[Path]:
+        others = self.ledger.partners(name, language_of(env.workspace))
+        return (self.replays / other / "completed" for other in nearest(terms_of(env.workspace), others)[:_PARTNERS])
 
-    def _desk(self, name: str) -> Desk:
+    def _agent(self, name: str) -> WorkspaceAgent:
         assert self.author
-        return Desk(self.author, derive_seed(self.options.seed, name))
+        return WorkspaceAgent(self.author, derive_seed(self.options.seed, name))
 
-    async def _admit(self, site: Site, draft: Draft, name: str, mode: str, fidelity: float) -> None:
+    async def _admit(self, env: WorkspaceEnvironment, draft: Draft, name: str, mode: str, fidelity: float) -> None:
         """Only a task that passes the gate appears in the folder."""
-        workspace = site.workspace
+        workspace = env.workspace
         metadata = {
             "family": workspace.family or "rebuilt",
             "origin": "rebuilt",
@@ -148,13 +151,13 @@ class Making:
             "mode": mode,
             "fidelity": round(fidelity, 3),
             "partial_files": sum(file.state == "partial" for file in workspace.files),
-            "stand_in_files": len(site.stand_ins),
+            "stand_in_files": len(env.stand_ins),
             "tags": ["unreviewed"] if mode == "log" else [],
         }
         draft = replace(draft, metadata=metadata)
         with tempfile.TemporaryDirectory() as folder:
             try:
-                task = await site.write(draft, Path(folder))
+                task = await env.write(draft, Path(folder))
             except (UserError, SandboxError) as error:
                 raise Dropped("the gate rejects it", str(error)) from error
             if why := self.held_out.overlap.of_task(task):

@@ -10,8 +10,8 @@ from pydantic import Field
 
 from ...llm.edits import Edit
 from ...paths import within
-from .agent import TURNS, Desk, History, Looking, outputs, shortened
-from .environment import Site
+from .agent import TURNS, History, Looking, WorkspaceAgent, outputs, shortened
+from .environment import WorkspaceEnvironment
 from .needs import PACKAGE
 from .workspace import Found, Workspace
 
@@ -25,20 +25,20 @@ class Completion(Looking):
     pip: Packages = Field([])
 
 
-async def complete(site: Site, desk: Desk) -> Site:
+async def complete(env: WorkspaceEnvironment, agent: WorkspaceAgent) -> WorkspaceEnvironment:
     """Only its edits last. What its commands do is lost with their sandbox."""
-    found, history = site.workspace, History()
+    found, history = env.workspace, History()
     looks = takewhile(lambda step: not step.acts, found.steps)  # later output may show the solution
     seen = [(step.command, shortened(step.output, 600)) for step in looks if step.output][:20]
     for left in reversed(range(TURNS)):
-        values = {"history": history, "left": left, "seen": seen, "install": site.install}
-        reply = await desk.ask("complete", site, Completion, lambda r: _refuse_harm(r.edits, found), **values)
-        site = replace(site, workspace=_completed(site.workspace, reply))
+        values = {"history": history, "left": left, "seen": seen, "install": env.install}
+        reply = await agent.ask("complete", env, Completion, lambda r: _refuse_harm(r.edits, found), **values)
+        env = replace(env, workspace=_completed(env.workspace, reply))
         if not reply.commands or not left:
             break
-        async with site.open() as bench:
-            history += await outputs(bench, reply.commands)
-    return site
+        async with env.open() as session:
+            history += await outputs(session, reply.commands)
+    return env
 
 
 def _refuse_harm(edits: Sequence[Edit], found: Workspace) -> None:

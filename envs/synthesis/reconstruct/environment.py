@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ....configs.errors import SandboxError, UserError
-from ....configs.sandbox import Sandbox as SandboxConfig
+from ....configs.sandbox import SandboxConfig
 from ...attempts.attempt import Attempt, open_attempt
 from ...runtime.images.prepare import Preparer
 from ...sandbox.contract import CommandResult, Snapshot
@@ -31,7 +31,7 @@ git add -A && git commit -q --allow-empty -m Start && rm -f .git/index && git re
 
 
 @dataclass(frozen=True)
-class Bench:
+class SandboxSession:
     """A running sandbox."""
 
     task: Task
@@ -51,7 +51,7 @@ class Bench:
 
 
 @dataclass(frozen=True)
-class Site:
+class WorkspaceEnvironment:
     workspace: Workspace
     config: SandboxConfig
     install: bool = False
@@ -98,7 +98,7 @@ class Site:
         return task
 
     @asynccontextmanager
-    async def open(self, scripts: Sequence[str] = ()) -> AsyncIterator[Bench]:
+    async def open(self, scripts: Sequence[str] = ()) -> AsyncIterator[SandboxSession]:
         """A new sandbox, after the scripts. Raises Dropped."""
         draft = self.draft("bench", "Look around.")
         draft = replace(draft, files={**draft.files, "tests/test.sh": File(b"")})
@@ -107,20 +107,20 @@ class Site:
             with tempfile.TemporaryDirectory() as folder:
                 task = await self.write(draft, Path(folder))
                 async with open_attempt(task, config) as attempt:
-                    bench = Bench(task, attempt, config.command_timeout_s or COMMAND_S)
+                    session = SandboxSession(task, attempt, config.command_timeout_s or COMMAND_S)
                     for script in scripts:
-                        await bench.play(script)
-                    yield bench
+                        await session.play(script)
+                    yield session
         except (UserError, SandboxError) as error:
             raise Dropped("no sandbox can run it", str(error)) from error
 
-    async def under_git(self) -> "Site":
+    async def under_git(self) -> "WorkspaceEnvironment":
         """With one commit of all its files, if the log shows that it was a repository."""
         said = "\n".join(f"{step.command}\n{step.output}" for step in self.workspace.steps)
         if "git" not in self.workspace.needs.programs or re.search("git (?:init|clone)|not a git repository", said):
             return self
-        async with self.open([_COMMIT]) as bench:
-            snapshot, start = await bench.snapshot(), self.workspace.absolute(".git/")
+        async with self.open([_COMMIT]) as session:
+            snapshot, start = await session.snapshot(), self.workspace.absolute(".git/")
             paths = [change.path for change in snapshot.changes if change.path.startswith(start) and not change.folder]
             return replace(self, repository={path[len(start) :]: File(snapshot.read(path) or b"") for path in paths})
 

@@ -6,10 +6,10 @@ from collections import Counter
 from dataclasses import dataclass
 
 from ...sandbox.contract import CommandResult
-from .environment import TASK_S, Bench
+from .environment import TASK_S, SandboxSession
 from .replay.listings import LONG_ROW
 from .replay.output import pieces
-from .workspace import Step
+from .workspace import LoggedCommand
 
 _VARYING = re.compile(
     r"\b\d{4}-\d\d-\d\d\S{0,30}|\b\d\d:\d\d(?::\d\d)?\b|\b\d+\.\d+ ?m?s\b|\b0x[0-9a-f]+"
@@ -28,11 +28,11 @@ class Fidelity:
     """A step that changed something in the log, and failed here."""
 
 
-async def measure(steps: tuple[Step, ...], bench: Bench) -> Fidelity:
+async def measure(steps: tuple[LoggedCommand, ...], session: SandboxSession) -> Fidelity:
     scores: list[tuple[float, str]] = []
     broken, deadline = "", time.monotonic() + TASK_S
     for step in steps:
-        result = await bench.run(step.command)
+        result = await session.run(step.command)
         said = f"step {step.number} ({step.command[:60]!r}) printed {result.output.strip()[-120:]!r}"
         if result.fatal or time.monotonic() > deadline:
             return Fidelity(
@@ -47,7 +47,7 @@ async def measure(steps: tuple[Step, ...], bench: Bench) -> Fidelity:
     return Fidelity(sum(score for score, _ in scores) / len(scores), min(scores)[1], broken)
 
 
-def likeness(step: Step, result: CommandResult) -> float:
+def likeness(step: LoggedCommand, result: CommandResult) -> float:
     """The share of words in common, or 0 if only one of them failed. Times and hashes do not count."""
     if step.exit_code is not None and (step.exit_code == 0) != (result.exit_code == 0):
         return 0.0

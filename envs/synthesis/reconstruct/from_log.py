@@ -9,9 +9,9 @@ from shlex import quote
 
 from ...paths import within
 from ...tasks.write import Draft
-from ..families.world import Check
+from ..families.world import FileCheck
 from .dropped import Dropped
-from .environment import Bench, Site
+from .environment import SandboxSession, WorkspaceEnvironment
 from .fidelity import Fidelity, measure
 from .verifier import describe, graded, holds
 from .workspace import Workspace, relative
@@ -24,25 +24,25 @@ State = tuple[str, str]
 States = Mapping[str, State]
 
 
-async def try_out(site: Site) -> tuple[Fidelity, States]:
+async def try_out(env: WorkspaceEnvironment) -> tuple[Fidelity, States]:
     """How faithfully the log replays, and how it leaves the paths that it changes."""
-    async with site.open() as bench:
-        fidelity = await measure(site.workspace.steps, bench)
-        return fidelity, await _effect(bench, site.workspace)
+    async with env.open() as session:
+        fidelity = await measure(env.workspace.steps, session)
+        return fidelity, await _effect(session, env.workspace)
 
 
-async def task_from_log(site: Site, name: str, replayed: States) -> Draft:
+async def task_from_log(env: WorkspaceEnvironment, name: str, replayed: States) -> Draft:
     """The reference leaves out the commands that only look. What it does otherwise than the log is not compared."""
-    workspace = site.workspace
+    workspace = env.workspace
     solution = "\n".join(step.command for step in workspace.steps if step.acts and step.exit_code != 127)
     if len(replayed) > MAX_PATHS:
         raise Dropped("its commands change too many files", f"the limit is {MAX_PATHS}")
     others = [path for file in workspace.shown if (path := workspace.absolute(file.path)) not in replayed]
-    others += [path for file in site.stand_ins if (path := workspace.absolute(file.path)) not in replayed]
-    async with site.open() as bench:
-        before = await describe(bench, [*replayed, *others[:MAX_PATHS]])
-        await bench.play(solution)
-        after = await describe(bench, list(replayed))
+    others += [path for file in env.stand_ins if (path := workspace.absolute(file.path)) not in replayed]
+    async with env.open() as session:
+        before = await describe(session, [*replayed, *others[:MAX_PATHS]])
+        await session.play(solution)
+        after = await describe(session, list(replayed))
     _refuse_guesses(before, after)
     changed = [path for path in replayed if before[path] != replayed[path] and before[path] != after[path]]
     wanted = [path for path in changed if not _is_scratch(path, before[path][0], workspace.request)] or changed
@@ -50,13 +50,13 @@ async def task_from_log(site: Site, name: str, replayed: States) -> Draft:
         raise Dropped("its commands leave nothing to check")
     checks = [check for path in wanted for check in _checks(path, workspace, before[path], after[path], replayed[path])]
     unharmed = holds(("content", path, before[path][0]) for path in others[:MAX_PATHS])
-    draft = site.draft(name, workspace.request)
-    files = graded([*checks, Check("nothing else is harmed", unharmed, secondary=True)], solution)
+    draft = env.draft(name, workspace.request)
+    files = graded([*checks, FileCheck("nothing else is harmed", unharmed, secondary=True)], solution)
     return replace(draft, files={**draft.files, **files})
 
 
-async def _effect(bench: Bench, workspace: Workspace) -> States:
-    changes = (await bench.snapshot()).changes
+async def _effect(session: SandboxSession, workspace: Workspace) -> States:
+    changes = (await session.snapshot()).changes
     outside = {file.path for file in workspace.files}
     paths = [
         path
@@ -66,7 +66,7 @@ async def _effect(bench: Bench, workspace: Workspace) -> States:
         or (path in workspace.request and not change.folder)
         if path != workspace.root and not _BY_PRODUCT.search(relative(path, workspace.root).join("//"))
     ]
-    return await describe(bench, sorted(paths)[: MAX_PATHS + 1])
+    return await describe(session, sorted(paths)[: MAX_PATHS + 1])
 
 
 def _is_scratch(path: str, before: str, request: str) -> bool:
@@ -85,17 +85,17 @@ def _refuse_guesses(before: States, after: States) -> None:
             raise Dropped("it does not show whether a target was a folder", path)
 
 
-def _checks(path: str, workspace: Workspace, before: State, after: State, again: State) -> Iterator[Check]:
+def _checks(path: str, workspace: Workspace, before: State, after: State, again: State) -> Iterator[FileCheck]:
     name, (content, mode) = relative(path, workspace.root), after
     if after != again:
-        yield Check(f"{name} is there", f"[ -s {quote(path)} ]", secondary=True)
+        yield FileCheck(f"{name} is there", f"[ -s {quote(path)} ]", secondary=True)
         return
     fate = "gone" if content == "absent" else "as the log left it"
-    yield Check(f"{name} is {fate}", holds([("content", path, content)]), secondary=content == before[0])
+    yield FileCheck(f"{name} is {fate}", holds([("content", path, content)]), secondary=content == before[0])
     usual = before[1] if before[0] != "absent" else "644" if content.startswith("file") else "755"
     if mode == usual or "absent" in (content, mode, usual) or content.startswith("link"):
         return
     if int(mode, 8) & ~int(usual, 8) & stat.S_IXUSR and mode not in workspace.request:
-        yield Check(f"{name} is executable", f"[ -x {quote(path)} ]")
+        yield FileCheck(f"{name} is executable", f"[ -x {quote(path)} ]")
     else:
-        yield Check(f"{name} has mode {mode}", holds([("mode", path, mode)]))
+        yield FileCheck(f"{name} has mode {mode}", holds([("mode", path, mode)]))

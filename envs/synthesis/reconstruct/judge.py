@@ -2,9 +2,9 @@
 
 from pydantic import BaseModel, Field
 
-from .agent import TURNS, Desk, History, shortened
+from .agent import TURNS, History, WorkspaceAgent, shortened
 from .dropped import Dropped
-from .environment import Site
+from .environment import WorkspaceEnvironment
 from .workspace import Workspace
 
 
@@ -15,17 +15,17 @@ class Judgement(BaseModel):
     reason: str = ""
 
 
-async def judge(site: Site, desk: Desk) -> None:
+async def judge(env: WorkspaceEnvironment, agent: WorkspaceAgent) -> None:
     """Raises Dropped unless it suffices."""
     history: History = []
     for left in reversed(range(TURNS)):
-        reply = await desk.ask("judge", site, Judgement, _says_something, history=history, left=left)
+        reply = await agent.ask("judge", env, Judgement, _says_something, history=history, left=left)
         if reply.sufficient:
             return
         if reply.sufficient is not None:
             raise Dropped("the judge finds it insufficient", reply.reason)
-        history += [(f"read {path}", _read(site.workspace, path)) for path in reply.read]
-        history += [(f"search {text}", _search(site.workspace, text)) for text in reply.search]
+        history += [(f"read {path}", _read(env.workspace, path)) for path in reply.read]
+        history += [(f"search {text}", _search(env.workspace, text)) for text in reply.search]
     raise Dropped("the author did not finish", f"the judge was still reading after {TURNS} turns")
 
 

@@ -8,13 +8,13 @@ from pathlib import Path
 from ....configs.schema import Recipe
 from ...digests import digest
 from ...folders import claimed, refuse_changes
-from ...llm.client import Author
+from ...llm.client import LLMClient
 from ...logs.rows import check_source
 from ...logs.sessions import read_sessions
 from ...progress import Progress, no_progress
 from ...storage import read_record, write_record
 from ...tasks.task import Task
-from .builder import Making
+from .builder import TaskBuilder
 from .funnel import Funnel, count
 from .intake import HeldOut, Selection, take_in
 from .ledger import open_ledger
@@ -28,7 +28,7 @@ def reconstruct(
     folder: Path,
     options: Options,
     recipe: Recipe,
-    author: Author | None = None,
+    author: LLMClient | None = None,
     held_out: Sequence[Task] = (),
     progress: Progress = no_progress,
 ) -> Funnel:
@@ -46,7 +46,9 @@ def reconstruct(
         with open_ledger(out / ".ledger.sqlite") as ledger:
             take_in(read_sessions(sources, recipe.sandbox), selection, ledger, out, replays)
             if making:
-                asyncio.run(Making(out, replays, ledger, recipe.sandboxes, evaluation, author, options).run(progress))
+                asyncio.run(
+                    TaskBuilder(out, replays, ledger, recipe.sandboxes, evaluation, author, options).run(progress)
+                )
             return count(ledger.outcomes(), ("found", "read", "replayed", "selected", *making), out)
 
 

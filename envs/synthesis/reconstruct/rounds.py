@@ -8,10 +8,10 @@ from pydantic import BaseModel, Field
 
 from ...tasks.write import Draft, File, step_folder
 from ...terminal.syntax import parse, programs
-from ..families.world import Check
-from .agent import Desk, Looking, shortened
+from ..families.world import FileCheck
+from .agent import Looking, WorkspaceAgent, shortened
 from .dropped import Dropped
-from .environment import COMMAND_S, REFERENCE, Site
+from .environment import COMMAND_S, REFERENCE, WorkspaceEnvironment
 from .verifier import describe, graded, holds
 
 MAX_TESTS, TRIES = 18, 2
@@ -39,22 +39,24 @@ class Round:
     solution: str = ""
 
 
-async def solved_round(site: Site, desk: Desk, instruction: str) -> Round:
+async def solved_round(env: WorkspaceEnvironment, agent: WorkspaceAgent, instruction: str) -> Round:
     """Each try is on its own, since a hint from the tests would excuse an instruction that leaves too much out."""
-    round = await with_tests(site, desk, (), instruction)
+    round = await with_tests(env, agent, (), instruction)
     for attempt in range(TRIES):
-        round = replace(round, solution=await solve(site, desk, (), instruction, attempt))
-        if not (failed := await failures(site, [round], round.tests)):
+        round = replace(round, solution=await solve(env, agent, (), instruction, attempt))
+        if not (failed := await failures(env, [round], round.tests)):
             return round
     raise Dropped("no solution passes its tests", ", ".join(failed))
 
 
-async def with_tests(site: Site, desk: Desk, earlier: Sequence[Round], instruction: str) -> Round:
+async def with_tests(
+    env: WorkspaceEnvironment, agent: WorkspaceAgent, earlier: Sequence[Round], instruction: str
+) -> Round:
     problem = ""
     for attempt in range(TRIES):
         values = {"earlier": earlier, "instruction": instruction, "problem": problem, "attempt": attempt}
-        tests = (await desk.explore("tests", site, _scripts(earlier), Tests, _well_formed, **values)).tests
-        failed = await failures(site, earlier, tests)
+        tests = (await agent.explore("tests", env, _scripts(earlier), Tests, _well_formed, **values)).tests
+        failed = await failures(env, earlier, tests)
         if broken := [test.name for test in tests if not test.new and test.name in failed]:
             problem = f'"{broken[0]}" is for preserved behaviour, but fails before any work: {failed[broken[0]]}'
         elif not failed:
@@ -64,30 +66,32 @@ async def with_tests(site: Site, desk: Desk, earlier: Sequence[Round], instructi
     raise Dropped("its tests are unsound", problem)
 
 
-async def solve(site: Site, desk: Desk, earlier: Sequence[Round], instruction: str, attempt: int = 0) -> str:
+async def solve(
+    env: WorkspaceEnvironment, agent: WorkspaceAgent, earlier: Sequence[Round], instruction: str, attempt: int = 0
+) -> str:
     values = {"earlier": earlier, "instruction": instruction, "attempt": attempt}
-    return (await desk.explore("solve", site, _scripts(earlier), Solution, _has_script, **values)).script
+    return (await agent.explore("solve", env, _scripts(earlier), Solution, _has_script, **values)).script
 
 
-async def failures(site: Site, done: Sequence[Round], tests: Sequence[Test]) -> dict[str, str]:
+async def failures(env: WorkspaceEnvironment, done: Sequence[Round], tests: Sequence[Test]) -> dict[str, str]:
     """The output of each test that fails after these rounds' solutions."""
-    async with site.open(_scripts(done)) as bench:
-        commands = [_running(site, f"-c {quote(test.script)}") for test in tests]
-        results = [await bench.run(command) for command in commands]
+    async with env.open(_scripts(done)) as session:
+        commands = [_running(env, f"-c {quote(test.script)}") for test in tests]
+        results = [await session.run(command) for command in commands]
     return {t.name: shortened(r.output, 500) for t, r in zip(tests, results, strict=True) if r.exit_code != 0}
 
 
-async def as_draft(site: Site, name: str, rounds: Sequence[Round]) -> Draft:
-    draft = site.draft(name, rounds[0].instruction)
+async def as_draft(env: WorkspaceEnvironment, name: str, rounds: Sequence[Round]) -> Draft:
+    draft = env.draft(name, rounds[0].instruction)
     files, guards = dict(draft.files), []
-    if site.reference:
-        async with site.open() as bench:
-            states = await describe(bench, [f"{REFERENCE}/{file.path}" for file in site.reference])
+    if env.reference:
+        async with env.open() as session:
+            states = await describe(session, [f"{REFERENCE}/{file.path}" for file in env.reference])
         unchanged = holds(("content", path, content) for path, (content, _) in states.items())
-        guards.append(Check("the reference is unchanged", unchanged, secondary=True))
+        guards.append(FileCheck("the reference is unchanged", unchanged, secondary=True))
     for index, round in enumerate(rounds):
         scripts = {f"tests/checks/{number}.sh": test for number, test in enumerate(round.tests, 1)}
-        checks = [Check(test.name, _running(site, f"/{path}"), not test.new) for path, test in scripts.items()]
+        checks = [FileCheck(test.name, _running(env, f"/{path}"), not test.new) for path, test in scripts.items()]
         own = graded([*checks, *guards], round.solution) | {
             path: File(t.script.encode()) for path, t in scripts.items()
         }
@@ -95,8 +99,8 @@ async def as_draft(site: Site, name: str, rounds: Sequence[Round]) -> Draft:
     return replace(draft, files=files, follow_ups=tuple(round.instruction for round in rounds[1:]))
 
 
-def _running(site: Site, arguments: str) -> str:
-    return f"(cd {quote(site.workspace.root)} && timeout {COMMAND_S / 2:.0f} bash {arguments} </dev/null)"
+def _running(env: WorkspaceEnvironment, arguments: str) -> str:
+    return f"(cd {quote(env.workspace.root)} && timeout {COMMAND_S / 2:.0f} bash {arguments} </dev/null)"
 
 
 def _scripts(rounds: Sequence[Round]) -> list[str]:

@@ -9,8 +9,8 @@ from shlex import quote
 import jinja2
 
 from ...tasks.write import File
-from ..families.world import Check
-from .environment import Bench
+from ..families.world import FileCheck
+from .environment import SandboxSession
 
 _DESCRIBE = (Path(__file__).parent / "describe.sh").read_text()
 _SCRIPT = jinja2.Template(
@@ -18,10 +18,10 @@ _SCRIPT = jinja2.Template(
 )
 
 
-async def describe(bench: Bench, paths: Sequence[str]) -> dict[str, tuple[str, str]]:
+async def describe(session: SandboxSession, paths: Sequence[str]) -> dict[str, tuple[str, str]]:
     """The content and the mode at each path."""
     script = "\n".join([_DESCRIBE, *(f'echo "$(content {quote(path)}) $(mode {quote(path)})"' for path in paths)])
-    rows = re.findall(r"^([\w-]+) (\w+)$", (await bench.run(f"bash <<< {quote(script)}")).output, re.MULTILINE)
+    rows = re.findall(r"^([\w-]+) (\w+)$", (await session.run(f"bash <<< {quote(script)}")).output, re.MULTILINE)
     return dict(zip(paths, rows if len(rows) == len(paths) else [("unreadable", "absent")] * len(paths), strict=True))
 
 
@@ -31,7 +31,7 @@ def holds(facts: Iterable[tuple[str, str, str]]) -> str:
     return "(. /tests/describe.sh && " + " &&\n  ".join(tests or ["true"]) + ")"
 
 
-def graded(checks: Sequence[Check], solution: str) -> dict[str, File]:
+def graded(checks: Sequence[FileCheck], solution: str) -> dict[str, File]:
     """By path in the task's folder, or in a step's."""
     named = [replace(check, name=re.sub(r"[^\w ./-]", "", check.name, flags=re.ASCII)[:100]) for check in checks]
     named = [replace(check, name=f"{number}. {check.name}") for number, check in enumerate(named, 1)]

@@ -47,7 +47,7 @@ class Withheld:
 
 
 @dataclass(frozen=True)
-class Step:
+class LoggedCommand:
     """A call of the log, as a shell command."""
 
     number: int
@@ -70,7 +70,7 @@ class Workspace:
     files: tuple[Found, ...]
     withheld: tuple[Withheld, ...]
     needs: Needs
-    steps: tuple[Step, ...]
+    steps: tuple[LoggedCommand, ...]
     agents_lines: tuple[str, ...] = ()
     """Telling lines that the agent wrote, which must not find their way into the workspace."""
     task: str = ""

@@ -2,8 +2,8 @@
 
 from pydantic import BaseModel, Field
 
-from ....configs.growth import Rig as RigConfig
-from ...llm.client import Author, BadReply
+from ....configs.growth import RigConfig
+from ...llm.client import BadReply, LLMClient
 from ...seeds import derive_seed
 from ...tasks.task import Wrapping
 from ...wrappers.code import MODULES, defined_hooks
@@ -12,7 +12,7 @@ from ...wrappers.stack import build, kind_of, options_of
 from .diagnosis import diagnose
 from .from_library import allowed_wrappers
 from .prompts import prompt
-from .trial import Decision, Stack, Trial
+from .trial import Decision, Measurement, Stack
 
 
 class Ready(BaseModel):
@@ -42,10 +42,10 @@ class Ruling(BaseModel):
 
 
 class ByAuthor:
-    def __init__(self, baseline: Trial, config: RigConfig, author: Author, seed: int) -> None:
+    def __init__(self, baseline: Measurement, config: RigConfig, author: LLMClient, seed: int) -> None:
         self._baseline, self._config, self._author, self._seed = baseline, config, author, seed
         self._signs = self.diagnosis = diagnose(baseline.graded)
-        self._tried: list[tuple[Candidate, Trial, str]] = []
+        self._tried: list[tuple[Candidate, Measurement, str]] = []
 
     async def write(self) -> Stack | None:
         kinds = {name: kind_of(name) for name in allowed_wrappers(self._config)}
@@ -56,7 +56,7 @@ class ByAuthor:
         self.diagnosis = [self._candidate.diagnosis[:300], *self._signs]
         return self._candidate.stack()
 
-    async def decide(self, trial: Trial) -> Decision:
+    async def decide(self, trial: Measurement) -> Decision:
         question = prompt("decide", **self._about(), candidate=self._candidate, trial=trial)
         try:
             ruling = await self._author.ask(question, Ruling, self._seed)

@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from ....configs.growth import Rig as RigConfig
+from ....configs.growth import RigConfig
 from ...tasks.task import Wrapping
 from ...terminal.syntax import programs
 from ...wrappers.easier import reference_statements, work_in
 from ...wrappers.kinds import Setup
 from ...wrappers.stack import LIBRARY, kind_of
 from .diagnosis import diagnose
-from .trial import Decision, Stack, Trial
+from .trial import Decision, Measurement, Stack
 
 _ANSWERS = {
     "false completion": ("hint", "claim-guard"),
@@ -43,7 +43,7 @@ def allowed_wrappers(config: RigConfig) -> list[str]:
 
 
 class FromLibrary:
-    def __init__(self, baseline: Trial, config: RigConfig, experience: Experience) -> None:
+    def __init__(self, baseline: Measurement, config: RigConfig, experience: Experience) -> None:
         self._config, self._experience = config, experience
         signs = diagnose(baseline.graded)
         self.diagnosis = ["too easy" if baseline.rate > config.high else "too hard", *signs]
@@ -67,7 +67,7 @@ class FromLibrary:
         new = Wrapping(self._name, self._level / kind_of(self._name).levels, self._options)
         return tuple(sorted((*self._base.task.wrappers, new), key=lambda w: not issubclass(kind_of(w.name), Setup)))
 
-    async def decide(self, trial: Trial) -> Decision:
+    async def decide(self, trial: Measurement) -> Decision:
         config = self._config
         short = not trial.flaw and (trial.rate > config.high if self._harder else trial.rate < config.low)
         if self._level == kind_of(self._name).levels:
@@ -79,19 +79,19 @@ class FromLibrary:
             self._nearest = trial
         return "refine"
 
-    def _build_on(self, base: Trial) -> None:
+    def _build_on(self, base: Measurement) -> None:
         """A stack that went past the band gets a wrapper that pulls the other way."""
         self._base, self._harder = base, base.rate > self._config.high
         unused = [name for name in allowed_wrappers(self._config) if all(name != w.name for w in base.task.wrappers)]
         fitting = {name: _options(name, base) for name in unused if kind_of(name).harder == self._harder}
         self._left = {name: options for name, options in fitting.items() if options is not None}
 
-    def _distance(self, trial: Trial) -> tuple[float, bool]:
+    def _distance(self, trial: Measurement) -> tuple[float, bool]:
         """From the band's middle. Of two that are as far, one that passes is nearer: harder is the easier way to go."""
         return abs(trial.rate - (self._config.low + self._config.high) / 2), not trial.passes
 
 
-def _options(name: str, baseline: Trial) -> dict[str, Any] | None:
+def _options(name: str, baseline: Measurement) -> dict[str, Any] | None:
     """None if the wrapper could have no effect on such rollouts."""
     task, attempts = baseline.task, baseline.graded
     work = work_in(reference_statements(task))

@@ -17,7 +17,7 @@ from ...trajectory import Trajectory
 from .by_author import ByAuthor
 from .diagnosis import diagnose
 from .from_library import Experience, FromLibrary
-from .trial import Trial, Writer
+from .trial import Measurement, Writer
 
 Wanted = list[tuple[Task, int]]
 RollOut = Callable[[Wanted], Sequence[Trajectory]]
@@ -30,9 +30,9 @@ _Search = AsyncGenerator[Wanted, Sequence[Trajectory]]
 class Case:
     """One task's way through the rigger."""
 
-    baseline: Trial
+    baseline: Measurement
     diagnosis: list[str] = field(default_factory=list)
-    trials: list[Trial] = field(default_factory=list)
+    trials: list[Measurement] = field(default_factory=list)
     decision: str = "rejected"
     reason: str = ""
     rollouts: int = 0
@@ -61,13 +61,13 @@ class Rigger:
         roll_out: RollOut,
         on_done: Callable[[Case], None],
         seen: Mapping[str, Sequence[Trajectory]] | None = None,
-        on_lead: Callable[[Callable[[], Wanted]], Wanted] = lambda work: work(),
+        on_main_process: Callable[[Callable[[], Wanted]], Wanted] = lambda work: work(),
     ) -> None:
         """Tasks go in step, so that rollouts come in large batches. `seen` has earlier ones of the bare tasks.
 
-        Every rank calls this and rolls out. The lead alone searches, and calls `on_done`.
+        Every rank calls this and rolls out. The main process alone searches, and calls `on_done`.
         """
-        cases = [Case(Trial(task.bare, (seen or {}).get(task.name, ()))) for task in tasks]
+        cases = [Case(Measurement(task.bare, (seen or {}).get(task.name, ()))) for task in tasks]
         waiting, searches = deque(cases), list[tuple[Case, _Search, int]]()
         self._slots = asyncio.Semaphore(sandboxes_at_once())
         attempts: Sequence[Trajectory] = ()
@@ -95,13 +95,13 @@ class Rigger:
             return wanted
 
         with asyncio.Runner() as runner:
-            while wanted := on_lead(lambda: runner.run(resume_all())):
+            while wanted := on_main_process(lambda: runner.run(resume_all())):
                 attempts = roll_out(wanted)
 
     async def _search(self, case: Case) -> _Search:
         config, task = self._config, case.baseline.task
         if (lacking := config.rollouts - len(case.baseline.attempts)) > 0:
-            case.baseline = Trial(task, [*case.baseline.attempts, *(yield self._wish(case, task, lacking))])
+            case.baseline = Measurement(task, [*case.baseline.attempts, *(yield self._wish(case, task, lacking))])
         case.diagnosis = diagnose(case.baseline.graded)
         if 2 * len(case.baseline.graded) < config.rollouts:
             case.decision, case.reason = "error", _first_error(case.baseline)
@@ -119,7 +119,7 @@ class Rigger:
                 return
             trial = await self._untried(replace(task, wrappers=stack))
             while count := self._more(trial):
-                trial = Trial(trial.task, [*trial.attempts, *(yield self._wish(case, trial.task, count))])
+                trial = Measurement(trial.task, [*trial.attempts, *(yield self._wish(case, trial.task, count))])
             if outages := [a for a in trial.attempts if a.verdict.outcome == "error" and a.stop != "wrapper"]:
                 raise RequestFailed(outages[0].verdict.reason)  # which says nothing about the stack
             case.trials.append(trial := await self._judged(trial))
@@ -141,11 +141,11 @@ class Rigger:
         case.rollouts += count
         return [(task, derive_seed(self._seed, task.name, case.rollouts - number)) for number in range(count)]
 
-    async def _untried(self, task: Task) -> Trial:
+    async def _untried(self, task: Task) -> Measurement:
         async with self._slots:
-            return Trial(task, flaw=await idle_passes(task, self._sandbox))
+            return Measurement(task, flaw=await idle_passes(task, self._sandbox))
 
-    def _more(self, trial: Trial) -> int:
+    def _more(self, trial: Measurement) -> int:
         """Half of `rollouts`; the other half if they differ; as many again if all are near the band."""
         config, done = self._config, len(trial.attempts)
         half, slack = max(2, config.rollouts // 2), 1 / config.rollouts
@@ -155,7 +155,7 @@ class Rigger:
             return half if not done else config.rollouts - done if 0 < trial.rate < 1 else 0
         return config.rollouts if 0 < trial.rate < 1 and config.low - slack <= trial.rate <= config.high + slack else 0
 
-    async def _judged(self, trial: Trial) -> Trial:
+    async def _judged(self, trial: Measurement) -> Measurement:
         config = self._config
         if trial.flaw or len(trial.graded) < len(trial.attempts):
             return replace(trial, flaw=trial.flaw or _first_error(trial))
@@ -169,5 +169,5 @@ class Rigger:
         return replace(trial, flaw=flaw, in_band=True)
 
 
-def _first_error(trial: Trial) -> str:
+def _first_error(trial: Measurement) -> str:
     return next(attempt.verdict.reason for attempt in trial.attempts if attempt.verdict.outcome == "error")

@@ -1,4 +1,4 @@
-"""What the rigger knows of a task, and the seam to whoever writes its wrappers."""
+"""What the rigger knows of a task, and the interface to whoever writes its wrappers."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ Decision = Literal["accept", "refine", "reject"]
 
 
 @dataclass(frozen=True)
-class Trial:
+class Measurement:
     """Rollouts of a task under one stack of wrappers, or under none."""
 
     task: Task
@@ -46,4 +46,4 @@ class Writer(Protocol):
     async def write(self) -> Stack | None:
         """The next stack to try, if there is one."""
 
-    async def decide(self, trial: Trial) -> Decision: ...
+    async def decide(self, trial: Measurement) -> Decision: ...

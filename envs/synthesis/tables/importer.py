@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ....configs.errors import Outage, SandboxError, UserError
-from ....configs.sandbox import Sandbox as SandboxConfig
+from ....configs.sandbox import SandboxConfig
 from ...attempts.attempt import open_attempt
 from ...concurrency import sandboxes_at_once
 from ...digests import digest, digest_tree
@@ -22,12 +22,12 @@ from ...tasks.task import Task
 from ...tasks.write import Draft, File, write_task
 from .commands import programs
 from .reference import SCRIPTS, Unfit, study
-from .rows import Row
+from .rows import TableRow
 
 
 @dataclass(frozen=True)
 class Imported:
-    row: Row
+    row: TableRow
     name: str = ""
     """The task's, if the row made one."""
     reason: str = ""
@@ -40,9 +40,9 @@ class Importer:
         if out.resolve().is_relative_to(environment.resolve()):
             raise UserError(f"--out: {out} is inside --environment, which every task copies; choose another folder")
         self._environment, self._out, self._config = environment, out, config
-        self._first: dict[str, Row] = {}
+        self._first: dict[str, TableRow] = {}
 
-    def run(self, rows: Sequence[Row], on_done: Callable[[], None]) -> list[Imported]:
+    def run(self, rows: Sequence[TableRow], on_done: Callable[[], None]) -> list[Imported]:
         with self._staging() as folder:
             blank = self._blank(folder)
             return asyncio.run(self._all(rows, blank, folder, on_done))
@@ -72,14 +72,16 @@ class Importer:
             raise UserError(f"--environment: {said}") from error
         return blank
 
-    async def _all(self, rows: Sequence[Row], blank: Task, folder: Path, on_done: Callable[[], None]) -> list[Imported]:
+    async def _all(
+        self, rows: Sequence[TableRow], blank: Task, folder: Path, on_done: Callable[[], None]
+    ) -> list[Imported]:
         try:
             async with open_attempt(blank, self._config):
                 slots = asyncio.Semaphore(sandboxes_at_once())
         except SandboxError as error:
             raise UserError(f"--environment: its sandbox does not start: {error}") from error
 
-        async def one(row: Row) -> Imported:
+        async def one(row: TableRow) -> Imported:
             async with slots:
                 try:
                     return await self._import(row, blank, folder)
@@ -92,7 +94,7 @@ class Importer:
 
         return await asyncio.gather(*map(one, rows))
 
-    async def _import(self, row: Row, blank: Task, folder: Path) -> Imported:
+    async def _import(self, row: TableRow, blank: Task, folder: Path) -> Imported:
         if row.problem:
             raise Unfit(row.problem)
         words = re.findall(r"[a-z0-9]+", row.instruction.lower())

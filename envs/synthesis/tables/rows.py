@@ -24,7 +24,7 @@ Record = dict[str, object] | str
 
 
 @dataclass(frozen=True)
-class Row:
+class TableRow:
     number: int
     """From 1, without the header and empty rows."""
     instruction: str = ""
@@ -32,7 +32,7 @@ class Row:
     problem: str = ""
 
 
-def read_rows(path: Path, instruction: str, solution: str) -> list[Row]:
+def read_rows(path: Path, instruction: str, solution: str) -> list[TableRow]:
     """Columns are found whatever their letter case. A row that cannot be read has a `problem`."""
     columns = {"--instruction": instruction, "--solution": solution}
     if _key(instruction) == _key(solution):
@@ -47,23 +47,23 @@ def read_rows(path: Path, instruction: str, solution: str) -> list[Row]:
     return [_row(number, record, instruction, solution) for number, record in enumerate(records, 1)]
 
 
-def _row(number: int, record: Record, *columns: str) -> Row:
+def _row(number: int, record: Record, *columns: str) -> TableRow:
     if isinstance(record, str):
-        return Row(number, problem=record)
+        return TableRow(number, problem=record)
     texts = []
     for column in columns:
         cells = [record[column]] if column in record else [v for k, v in record.items() if _key(k) == _key(column)]
         if len(cells) > 1:
-            return Row(number, problem=f'it has several columns "{column}"; spell one exactly')
+            return TableRow(number, problem=f'it has several columns "{column}"; spell one exactly')
         cell = cells[0] if cells and cells[0] is not None else ""
         if not isinstance(cell, str) or "\0" in cell:
-            return Row(number, problem=f'its "{column}" is not text')
+            return TableRow(number, problem=f'its "{column}" is not text')
         if cell.encode(errors="replace").decode() != cell:
-            return Row(number, problem=f'its "{column}" is not UTF-8; save the table as UTF-8')
+            return TableRow(number, problem=f'its "{column}" is not UTF-8; save the table as UTF-8')
         if not cell.strip():
-            return Row(number, problem=f'its "{column}" is empty')
+            return TableRow(number, problem=f'its "{column}" is empty')
         texts.append(_NO_BREAK.sub(lambda match: match[1] or " ", cell.replace("\r\n", "\n").strip()))
-    return Row(number, *texts)
+    return TableRow(number, *texts)
 
 
 def _records(path: Path, columns: Sequence[str]) -> list[Record]:

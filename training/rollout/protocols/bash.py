@@ -2,7 +2,7 @@
 
 import re
 
-from ....configs.schema import Rollout
+from ....configs.schema import RolloutConfig
 from ....envs.trajectory import Turn
 from ..messages import Reply, ReplyShape
 from ..prompts import prompt
@@ -16,7 +16,7 @@ def prose(reply: str) -> str:
 
 
 class BashFence(ReplyProtocol):
-    def __init__(self, config: Rollout) -> None:
+    def __init__(self, config: RolloutConfig) -> None:
         self.system = prompt("bash", one_line=config.one_line)
         limit = config.max_reply_tokens
         self.shape = ReplyShape(limit, "```bash\n", True, "```") if config.one_line else ReplyShape(limit)

@@ -1,7 +1,7 @@
 """The protocol that a recipe names."""
 
 from ....configs.plugins import resolve
-from ....configs.schema import Rollout
+from ....configs.schema import RolloutConfig
 from .bash import BashFence
 from .harbor_terminus import HarborTerminus
 from .seam import ReplyProtocol
@@ -16,7 +16,7 @@ PROTOCOLS: dict[str, type[ReplyProtocol]] = {
 }
 
 
-def make_protocol(config: Rollout) -> ReplyProtocol:
+def make_protocol(config: RolloutConfig) -> ReplyProtocol:
     if config.prompts == "harbor":
         return HarborTerminus(config)
     return resolve(config.protocol, PROTOCOLS, "rollout.protocol")(config)

@@ -13,7 +13,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from ....configs.errors import UserError
-from ....configs.schema import Rollout
+from ....configs.schema import RolloutConfig
 from ....envs.terminal.replies import Parsed, waiting_s
 from ....envs.trajectory import Keys
 from .seam import Action, HandoffStep
@@ -34,7 +34,7 @@ _METHODS = ("_get_error_response_type", "_get_completion_confirmation_message", 
 
 
 class HarborTerminus(Terminus):
-    def __init__(self, config: Rollout) -> None:
+    def __init__(self, config: RolloutConfig) -> None:
         super().__init__(config)
         folder, form = _agent_folder(config.harbor_env), "xml" if self._xml else "json"
         try:

@@ -1,10 +1,10 @@
-"""The Protocol seam."""
+"""The interface of a protocol, which says how a reply spells its commands."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Literal
 
-from ....configs.schema import Rollout
+from ....configs.schema import RolloutConfig
 from ....envs.trajectory import Keys, Turn
 from ..messages import Reply, ReplyShape
 from ..prompts import prompt
@@ -36,7 +36,7 @@ class ReplyProtocol(ABC):
     confirms = False
     """Whether completion must be claimed twice in a row."""
 
-    def __init__(self, config: Rollout) -> None:
+    def __init__(self, config: RolloutConfig) -> None:
         self.shape = ReplyShape(config.max_reply_tokens)
 
     @abstractmethod

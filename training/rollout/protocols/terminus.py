@@ -1,6 +1,6 @@
 """Terminus-2: batches of keystrokes for a terminal, as JSON or XML, and completion claimed twice."""
 
-from ....configs.schema import Rollout
+from ....configs.schema import RolloutConfig
 from ....envs.terminal.replies import Parsed, as_commands, read_json, read_xml, thoughts, write_json, write_xml
 from ....envs.trajectory import Keys, Turn
 from ..messages import Reply
@@ -12,7 +12,7 @@ class Terminus(ReplyProtocol):
     finish = "task_complete"
     terminal = confirms = True
 
-    def __init__(self, config: Rollout) -> None:
+    def __init__(self, config: RolloutConfig) -> None:
         super().__init__(config)
         self._xml = config.protocol.endswith("xml")
 

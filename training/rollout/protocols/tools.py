@@ -1,8 +1,8 @@
 """The model's native tool calls."""
 
-from ....configs.schema import Rollout
+from ....configs.schema import RolloutConfig
 from ....envs.trajectory import Turn
-from ..messages import Call, Reply, ReplyShape, Tool
+from ..messages import Reply, ReplyShape, Tool, ToolCall
 from ..prompts import prompt
 from .bash import prose
 from .seam import Action, ReplyProtocol
@@ -25,7 +25,7 @@ TOOLS = (
 class ToolCalls(ReplyProtocol):
     finish = "finish"
 
-    def __init__(self, config: Rollout) -> None:
+    def __init__(self, config: RolloutConfig) -> None:
         self.system = prompt("tools")
         self.shape = ReplyShape(config.max_reply_tokens, tools=TOOLS)
 
@@ -38,5 +38,5 @@ class ToolCalls(ReplyProtocol):
         return Action(tuple(map(str, commands)), claim=len(commands) < len(reply.calls))
 
     def spell(self, turn: Turn) -> Reply:
-        calls = [Call("bash", {"command": text}, f"call{index:05}") for index, text in enumerate(turn.commands)]
-        return Reply(prose(turn.reply), calls=(*calls, *([Call("finish", {}, "call99999")] if turn.claim else [])))
+        calls = [ToolCall("bash", {"command": text}, f"call{index:05}") for index, text in enumerate(turn.commands)]
+        return Reply(prose(turn.reply), calls=(*calls, *([ToolCall("finish", {}, "call99999")] if turn.claim else [])))

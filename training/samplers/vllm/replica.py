@@ -9,13 +9,13 @@ from typing import Any
 import httpx
 
 from ....configs.errors import MachineError
-from ....configs.scale import Vllm
+from ....configs.scale import VllmConfig
 from .server import Server, memory_advice
 
 _certificates = cache(httpx.create_ssl_context)
 
 
-class Refused(MachineError):
+class ServerRefused(MachineError):
     """The server understood the request, and would answer the same again."""
 
     def __init__(self, url: str, path: str, response: httpx.Response) -> None:
@@ -26,7 +26,7 @@ class Refused(MachineError):
 class Replica:
     """`server` is there on the rank that started it. `stamp` is what this run marks a user's server with."""
 
-    def __init__(self, url: str, config: Vllm, server: Server | None = None) -> None:
+    def __init__(self, url: str, config: VllmConfig, server: Server | None = None) -> None:
         self.url, self.server = url.rstrip("/").removesuffix("/v1"), server
         self.stamp: str | None = None
         self.key = os.environ.get(config.api_key_env) if config.urls else None
@@ -68,7 +68,7 @@ class Replica:
         if response.status_code >= 500 or response.status_code == 429:
             raise httpx.HTTPError(f"{response.status_code} {response.text[:300]}")
         if not response.is_success:
-            raise Refused(self.url, path, response)
+            raise ServerRefused(self.url, path, response)
         return response.json() if "json" in response.headers.get("content-type", "") else None
 
     async def _check_stamp(self) -> None:

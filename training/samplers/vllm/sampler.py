@@ -1,4 +1,4 @@
-"""The vLLM sampler. Every rank samples; one rank a node, or the lead for a user's servers, controls them."""
+"""The vLLM sampler. Every rank samples; one rank a node, or the main process for a user's servers, controls them."""
 
 import asyncio
 import shutil
@@ -15,7 +15,7 @@ from huggingface_hub import snapshot_download
 from transformers import PreTrainedTokenizerBase
 
 from ....configs.errors import MachineError
-from ....configs.model import Model, split_revision
+from ....configs.model import ModelConfig, split_revision
 from ....configs.schema import Recipe
 from ....envs.seeds import derive_seed
 from ...models.hardware import Hardware, release_memory
@@ -24,7 +24,7 @@ from ...models.weights import Weights
 from ...rollout.episode import Span
 from ...rollout.sampler import Request
 from .nccl import NcclSender
-from .replica import Refused, Replica
+from .replica import Replica, ServerRefused
 from .server import BASE_NAME, Served, absolute, start_servers
 from .vetting import refuse_what_a_cpu_cannot_reload, vet
 
@@ -39,12 +39,12 @@ def open_vllm(
     config, ranks, model, sync = recipe.vllm, hardware.ranks, recipe.model.name, recipe.weight_sync
     if hardware.device.type == "cpu" and recipe.stages and sync == "checkpoint":
         refuse_what_a_cpu_cannot_reload(recipe.model)
-    stamp = ranks.on_lead(lambda: f"termrise-{uuid.uuid4().hex[:8]}")
+    stamp = ranks.on_main_process(lambda: f"termrise-{uuid.uuid4().hex[:8]}")
     served = Served(absolute(actor))
     if sync == "adapter" and actor != model:
         served = Served(absolute(model), Path(actor, "adapter").resolve(), f"{stamp}-first")
     with ExitStack() as stack:
-        if ranks.lead:
+        if ranks.is_main_process:
             shutil.rmtree(folder / "sync", ignore_errors=True)  # a killed run's
             stack.callback(shutil.rmtree, folder / "sync", ignore_errors=True)
         if config.urls:
@@ -52,13 +52,15 @@ def open_vllm(
             sleeps = config.share_gpus and hardware.device.type == "cuda"
             names = _on_each(replicas, lambda replica: vet(replica, model, tokenizer, tokens, sync, sleeps))
             if actor == model or served.adapter:
-                served = replace(served, model=ranks.on_lead(lambda: _reloadable(recipe.model, folder / "sync/base")))
+                served = replace(
+                    served, model=ranks.on_main_process(lambda: _reloadable(recipe.model, folder / "sync/base"))
+                )
         else:
-            starts = ranks.rank == ranks.node_lead
+            starts = ranks.rank == ranks.local_main_rank
             servers = start_servers(recipe, served, sync, tokens, hardware, folder / "logs") if starts else []
             for server in servers:
                 stack.callback(server.stop)
-            urls = ranks.gather([server.url for server in servers])[ranks.node_lead]
+            urls = ranks.gather([server.url for server in servers])[ranks.local_main_rank]
             replicas = [Replica(url, config, servers[index] if starts else None) for index, url in enumerate(urls)]
             _on_each([replica for replica in replicas if replica.server], lambda replica: replica.call("/health"))
             names = [BASE_NAME] * len(replicas)
@@ -66,7 +68,7 @@ def open_vllm(
         yield VllmSampler(recipe, sync, dict(zip(replicas, names, strict=True)), served, stamp, hardware, folder)
 
 
-def _reloadable(model: Model, shared: Path) -> str:
+def _reloadable(model: ModelConfig, shared: Path) -> str:
     """Given a Hub name to reload, vLLM takes its main branch. Any other commit is handed over as a folder."""
     name, revision = split_revision(model.source)
     if not revision or commit_of(name, revision) == commit_of(name, None):
@@ -88,7 +90,7 @@ class VllmSampler:
         self.version = 0
         self._config, self._sync, self._names, self._replicas = recipe.vllm, sync, names, list(names)
         self._served, self._stamp, self._hardware, self._folder = served, stamp, hardware, folder / "sync"
-        self._controlled = [r for r in names if r.server or (self._config.urls and hardware.ranks.lead)]
+        self._controlled = [r for r in names if r.server or (self._config.urls and hardware.ranks.is_main_process)]
         self._servers = [replica.server for replica in names if replica.server]
         self._nccl = None
         if sync == "nccl":
@@ -134,7 +136,7 @@ class VllmSampler:
             }
             try:
                 (choice,) = (await replica.call("/v1/completions", body))["choices"]
-            except Refused:
+            except ServerRefused:
                 if version == self.version and self._open.is_set():
                     raise
                 continue  # its adapter was replaced on the way
@@ -196,14 +198,14 @@ class VllmSampler:
                 replica.server.served = served
             await (self._install(replica, served) if served.adapter else self._reload(replica, served.model))
             if earlier:
-                with suppress(Refused):  # a restarted server never had it
+                with suppress(ServerRefused):  # a restarted server never had it
                     await replica.call("/v1/unload_lora_adapter", {"lora_name": earlier})
 
         with self._paused():
             self._control(switch)
             self._served = served
             self.version += 1
-        if self._hardware.ranks.lead:  # a request that was on its way may still read the version before
+        if self._hardware.ranks.is_main_process:  # a request that was on its way may still read the version before
             shutil.rmtree(self._folder / str(self.version - 2), ignore_errors=True)
 
     @contextmanager
@@ -229,7 +231,7 @@ class VllmSampler:
         adapter = {"lora_name": served.adapter_name, "lora_path": str(served.adapter)}
         try:
             await replica.call("/v1/load_lora_adapter", adapter)
-        except Refused as error:
+        except ServerRefused as error:
             if "already been loaded" not in str(error):  # by a restart, or by a try whose answer was lost
                 raise
 

@@ -5,9 +5,9 @@ from pathlib import Path
 from transformers import PreTrainedTokenizerBase
 
 from ....configs.errors import UserError
-from ....configs.model import Model, split_revision
+from ....configs.model import ModelConfig, split_revision
 from ...models.actor import load_config
-from .replica import Refused, Replica
+from .replica import Replica, ServerRefused
 from .server import absolute
 
 _PROBE = "ls -la /tmp && echo 'Grüße, 世界' | wc -c  # 12345.67\n\tdone"
@@ -26,8 +26,8 @@ async def vet(
         card = (await replica.call("/v1/models"))["data"][0]
         info = await replica.call("/server_info?config_format=json")
         settings, served = info["vllm_config"], info["vllm_config"]["model_config"]
-    except (Refused, KeyError, TypeError) as error:
-        if isinstance(error, Refused) and error.status in (401, 403):
+    except (ServerRefused, KeyError, TypeError) as error:
+        if isinstance(error, ServerRefused) and error.status in (401, 403):
             raise UserError(f"vllm.api_key_env: {replica.url} refuses the key in that variable") from error
         raise UserError(
             f"vllm.urls: {replica.url} lacks vLLM's routes for training; start vLLM with VLLM_SERVER_DEV_MODE=1"
@@ -56,7 +56,7 @@ async def vet(
     return card["id"]
 
 
-def refuse_what_a_cpu_cannot_reload(model: Model) -> None:
+def refuse_what_a_cpu_cannot_reload(model: ModelConfig) -> None:
     """vLLM's CPU kernels pack these weights when the server starts, and never again."""
     config = load_config(model.source).get_text_config()
     if getattr(config, "num_experts_per_tok", None):

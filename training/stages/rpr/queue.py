@@ -2,20 +2,20 @@
 
 from collections import deque
 
-from ....configs.stages import RprStage
+from ....configs.stages import RprConfig
 from ...rollout.episode import Episode
 from ...rollout.loop import Job
 from ...rollout.messages import Sampling
-from ...rollout.stream import Pending
-from ...stage import Context
+from ...rollout.stream import RolloutFuture
+from ...stage import StageContext
 
 
-class Batches:
+class RolloutQueue:
     """`drawn` has the tasks' names for each step that is under way. A checkpoint keeps it, as the pool has moved on."""
 
-    def __init__(self, config: RprStage, context: Context, steps: int, drawn: list[list[str]]) -> None:
+    def __init__(self, config: RprConfig, context: StageContext, steps: int, drawn: list[list[str]]) -> None:
         self._config, self._context, self._steps, self._drawn = config, context, steps, drawn
-        self._under_way: deque[tuple[list[Job], Pending[Episode]]] = deque()
+        self._under_way: deque[tuple[list[Job], RolloutFuture[Episode]]] = deque()
 
     def collect(self, step: int) -> list[Episode]:
         for ahead in range(len(self._under_way), min(self._steps - step, self._config.max_staleness + 1)):

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ....configs.errors import MachineError, UserError
-from ....configs.stages import RprStage
+from ....configs.stages import RprConfig
 from ....envs.trajectory import Trajectory
 from ....rewards.divisors import Divisors, fix_counts
 from ....rewards.scorer import Scorer
@@ -24,18 +24,18 @@ from ...models.critic import Critic
 from ...models.learner import Learner
 from ...rollout.episode import Episode, Metrics, episode_metrics
 from ...run.metrics import prefixed, seconds_of
-from ...stage import Context, State
+from ...stage import StageContext, State
 from ...steering.alarms import Alarms
 from ...steering.decisions import Cost
-from ..evolve import Grower
-from ..loop import Course
-from .queue import Batches
+from ..evolve import BackgroundEvolver
+from ..loop import TrainLoop
+from .queue import RolloutQueue
 
 _log = logging.getLogger(__name__)
 
 
-class Rpr:
-    def __init__(self, config: RprStage, context: Context) -> None:
+class RprStage:
+    def __init__(self, config: RprConfig, context: StageContext) -> None:
         self._config, self._context = config, context
         self._scorer = Scorer(config.reward, f"{context.name}: reward")
         self._alarms = Alarms([row for row in context.tracker.rows if row["stage"] == context.name])
@@ -46,9 +46,9 @@ class Rpr:
         self._cold = config.advantage == "gae" and (config.critic.cold_start or not state.critic)
         warmup, first_ppo = config.critic.warmup_steps * self._cold, config.critic_only_steps(self._cold)
         steps = warmup + config.steps
-        self._course = course = Course(context, steps, sampler.asleep)
+        self._course = course = TrainLoop(context, steps, sampler.asleep)
         ahead = context.recipe.pool.evolve_ahead
-        self._grower = Grower(context, course.notes.setdefault("obstructed", [])) if ahead else None
+        self._grower = BackgroundEvolver(context, course.notes.setdefault("obstructed", [])) if ahead else None
         with sampler.asleep():
             self._build(state)
         course.begin({"actor": self._actor} | ({"critic": self._critic} if self._critic else {}), self._publish, False)
@@ -56,7 +56,7 @@ class Rpr:
             sampler.version -= 1  # the same weights again
             self._publish()
 
-        batches = Batches(config, context, steps, course.notes.setdefault("drawn", []))
+        batches = RolloutQueue(config, context, steps, course.notes.setdefault("drawn", []))
         every = context.recipe.steer.validate_every if context.recipe.steer else 1
         with course, context.tracker.progress(context.name, max(0, steps - course.step)) as advance:
             while course.goes_on(course.step > first_ppo and (course.step - first_ppo) % every == 0, self._cost()):

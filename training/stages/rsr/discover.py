@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import cycle
 
-from ....configs.endpoints import Endpoint
+from ....configs.endpoints import EndpointConfig
 from ....configs.plugins import resolve
-from ....configs.stages import Discovery
+from ....configs.stages import DiscoveryConfig
 from ....envs.llm.openai_api import describe_counts
 from ....envs.tasks.task import Task
 from ....envs.trajectory import Trajectory
@@ -21,7 +21,7 @@ from ...rollout.messages import Message, Sampling
 from ...rollout.policy import Chat
 from ...rollout.scaffolds import SCAFFOLDS, Scaffold
 from ...run.teachers import TEACHER
-from ...stage import Context
+from ...stage import StageContext
 
 _log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ class Success:
 
 
 class _Teacher(EndpointPolicy):
-    def __init__(self, endpoint: Endpoint, context: Context) -> None:
+    def __init__(self, endpoint: EndpointConfig, context: StageContext) -> None:
         super().__init__(endpoint, context.recipe.rollout)
         self._context = context
 
@@ -42,7 +42,7 @@ class _Teacher(EndpointPolicy):
         return super().open(sampling, seed)
 
 
-def discover(config: Discovery, context: Context, funnel: Counter[str]) -> list[Success]:
+def discover(config: DiscoveryConfig, context: StageContext, funnel: Counter[str]) -> list[Success]:
     """With `enough_per_family`, each round goes to the families that still lack successes."""
     if not config.attempts:
         return []
@@ -87,7 +87,7 @@ def discover(config: Discovery, context: Context, funnel: Counter[str]) -> list[
     return found
 
 
-def _examples(kind: type[Scaffold], config: Discovery, context: Context) -> list[Message]:
+def _examples(kind: type[Scaffold], config: DiscoveryConfig, context: StageContext) -> list[Message]:
     def scaffold_for(example: Trajectory, hints: Sequence[str]) -> Scaffold:
         return kind(hints if config.hints else ())
 

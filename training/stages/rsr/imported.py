@@ -4,16 +4,16 @@ from collections import Counter
 from dataclasses import replace
 
 from ....configs.errors import UserError
-from ....configs.stages import RsrStage
+from ....configs.stages import RsrConfig
 from ....envs.dedup.text import squeezed
 from ....envs.logs.content import Unusable
 from ....envs.logs.rows import Row, Tally, read_rows
 from ...rollout.episode import Episode
-from ...stage import Context
+from ...stage import StageContext
 from .discover import Success
 
 
-def import_successes(config: RsrStage, context: Context, funnel: Counter[str]) -> list[Success]:
+def import_successes(config: RsrConfig, context: StageContext, funnel: Counter[str]) -> list[Success]:
     if not config.discovery.imported:
         return []
     rows, tally = read_rows(config.discovery.imported, context.recipe.sandbox), Tally()
@@ -25,7 +25,7 @@ def import_successes(config: RsrStage, context: Context, funnel: Counter[str]) -
     return found
 
 
-def _success(row: Row, config: RsrStage, context: Context) -> Success:
+def _success(row: Row, config: RsrConfig, context: StageContext) -> Success:
     log = row.log()
     if not (task := context.pool.find(log.trajectory.task, log.trajectory.instruction)):
         raise Unusable(f"its task ({log.trajectory.task or 'unnamed'}) is not among those for training")

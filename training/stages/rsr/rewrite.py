@@ -8,14 +8,14 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from ....configs.stages import Rewrite
+from ....configs.stages import RewriteConfig
 from ...rollout.episode import Episode, episode_metrics
 from ...rollout.examples import demonstrate
 from ...rollout.loop import Job
 from ...rollout.messages import Sampling
 from ...rollout.stream import Memo
 from ...run.teachers import PLANNER
-from ...stage import Context
+from ...stage import StageContext
 from .audit import audit_by_rule
 from .discover import Success
 from .prompts import prompt
@@ -25,18 +25,18 @@ from .writers import make_writer, objection
 
 
 @dataclass(frozen=True)
-class Plan:
+class ScreenedRunbook:
     source: Success
     runbook: Runbook
 
 
 class Rewriter:
-    def __init__(self, config: Rewrite, context: Context, funnel: Counter[str]) -> None:
+    def __init__(self, config: RewriteConfig, context: StageContext, funnel: Counter[str]) -> None:
         self._config, self._context, self._funnel = config, context, funnel
         settings = (context.rollouts.policy, context.recipe.endpoint, config.max_tokens, config.temperature)
         self._planner, self._judge = make_writer(config.planner, *settings), make_writer(config.judge, *settings)
 
-    def plan(self, successes: Sequence[Success]) -> list[Plan]:
+    def plan(self, successes: Sequence[Success]) -> list[ScreenedRunbook]:
         """The runbooks that pass the screen. Extraction has only one to give for each success."""
         context = self._context
         wanted = [success for success in successes for _ in range(self._config.runbooks if self._planner else 1)]
@@ -53,10 +53,10 @@ class Rewriter:
                 record = {"step": "screen", "task": success.task.name, "runbook": runbook.text, "rejected": reason}
                 context.keep("rewrites", [record])
                 if reason is None:
-                    plans.append(Plan(success, runbook))
+                    plans.append(ScreenedRunbook(success, runbook))
         return plans
 
-    def execute(self, plans: Sequence[Plan]) -> list[Episode]:
+    def execute(self, plans: Sequence[ScreenedRunbook]) -> list[Episode]:
         """The re-executions that pass the verifier and the audit."""
         config, context = self._config, self._context
         guided = partial(Guided, stepwise=config.show == "stepwise")
@@ -109,7 +109,7 @@ class Rewriter:
             rejected = runbook.text
         return screened
 
-    async def _audit(self, attempt: tuple[Plan, Episode, int]) -> str | None:
+    async def _audit(self, attempt: tuple[ScreenedRunbook, Episode, int]) -> str | None:
         """The reason to reject a re-execution that passed."""
         plan, episode, seed = attempt
         redone = episode.trajectory

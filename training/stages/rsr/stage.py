@@ -5,11 +5,11 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from ....configs.stages import RsrStage
+from ....configs.stages import RsrConfig
 from ....envs.trajectory import Trajectory
 from ...rollout.episode import Episode
 from ...rollout.scaffolds import Scaffold
-from ...stage import Context, State
+from ...stage import StageContext, State
 from ..sft.trainer import example, train_on
 from .discover import Success, discover
 from .imported import import_successes
@@ -31,8 +31,8 @@ _STEPS = (
 )
 
 
-class Rsr:
-    def __init__(self, config: RsrStage, context: Context) -> None:
+class RsrStage:
+    def __init__(self, config: RsrConfig, context: StageContext) -> None:
         self._config, self._context = config, context
         self._funnel = Counter(dict.fromkeys(_STEPS, 0))
 

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Awaitable, Callable
 
-from ....configs.endpoints import Endpoint
-from ....envs.llm.openai_api import Client
+from ....configs.endpoints import EndpointConfig
+from ....envs.llm.openai_api import OpenAIClient
 from ...rollout.messages import Message, ReplyShape, Sampling, split_reasoning
 from ...rollout.policy import Policy
 
@@ -12,14 +12,16 @@ Writer = Callable[[str, int], Awaitable[str]]  # (prompt, seed) -> reply
 
 
 def make_writer(
-    kind: str | None, policy: Policy, endpoint: Endpoint | None, max_tokens: int, temperature: float
+    kind: str | None, policy: Policy, endpoint: EndpointConfig | None, max_tokens: int, temperature: float
 ) -> Writer | None:
     """None for the model-free kinds."""
 
     async def write(prompt: str, seed: int) -> str:
         if kind == "endpoint":
             assert endpoint
-            return split_reasoning(await Client(endpoint).complete(prompt, max_tokens, temperature, seed))[1].strip()
+            return split_reasoning(await OpenAIClient(endpoint).complete(prompt, max_tokens, temperature, seed))[
+                1
+            ].strip()
         reply = await policy.open(Sampling(temperature), seed).reply([Message("user", prompt)], ReplyShape(max_tokens))
         return reply.text.strip() if reply else ""
 

@@ -15,7 +15,7 @@ from ....envs.logs.rows import Row
 from ....envs.trajectory import Turn
 from ...rollout.conversation import answers
 from ...rollout.loop import TEACHER
-from ...rollout.messages import Call, Message, Reply, Tool, split_reasoning
+from ...rollout.messages import Message, Reply, Tool, ToolCall, split_reasoning
 from ...rollout.protocols.seam import Action, ReplyProtocol, shown
 from ...rollout.scaffolds import Scaffold
 
@@ -26,7 +26,7 @@ _ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "developer"
 
 
 @dataclass(frozen=True)
-class Chat:
+class SftChat:
     messages: tuple[Message, ...]
     tools: tuple[Tool, ...]
     taught: tuple[int, ...]
@@ -81,7 +81,7 @@ class _Row(BaseModel):
     system: Text = ""
 
 
-def read_chat(row: Row, protocol: ReplyProtocol) -> Chat:
+def read_chat(row: Row, protocol: ReplyProtocol) -> SftChat:
     """Raises Unusable."""
     value = row.content()
     chat = _from_log(row.log(), protocol) if is_atif(value) else _from_messages(value, protocol)
@@ -95,7 +95,7 @@ def read_chat(row: Row, protocol: ReplyProtocol) -> Chat:
     return chat
 
 
-def _from_messages(value: Any, protocol: ReplyProtocol) -> Chat:
+def _from_messages(value: Any, protocol: ReplyProtocol) -> SftChat:
     value = {"messages": value} if isinstance(value, list) else value
     given = 0
     if isinstance(value, dict) and {"prompt", "completion"} <= value.keys() and "messages" not in value:
@@ -112,12 +112,12 @@ def _from_messages(value: Any, protocol: ReplyProtocol) -> Chat:
         row.messages.insert(0, _Entry(role="system", content=row.system, reasoning=""))
         given += 1
     messages: list[Message] = []
-    waiting: list[Call] = []
+    waiting: list[ToolCall] = []
     for index, entry in enumerate(row.messages):
         if entry.role == "assistant":
             inline, text = split_reasoning(entry.content)
             calls = enumerate(entry.tool_calls or ())
-            waiting = [Call(c.function.name, c.function.arguments, c.id or f"c{index:05}{n:03}") for n, c in calls]
+            waiting = [ToolCall(c.function.name, c.function.arguments, c.id or f"c{index:05}{n:03}") for n, c in calls]
             messages.append(Message("assistant", text, entry.reasoning + inline, tuple(waiting)))
         elif entry.role == "tool":
             if not (answered := [call for call in waiting if call.id == entry.tool_call_id] or waiting):
@@ -131,10 +131,10 @@ def _from_messages(value: Any, protocol: ReplyProtocol) -> Chat:
         for i, entry in enumerate(row.messages)
         if entry.role == "assistant" and (entry.weight is None or entry.weight > 0) and i >= given
     ]
-    return Chat(tuple(messages), tuple(row.tools or protocol.shape.tools), tuple(taught))
+    return SftChat(tuple(messages), tuple(row.tools or protocol.shape.tools), tuple(taught))
 
 
-def _from_log(log: Log, protocol: ReplyProtocol) -> Chat:
+def _from_log(log: Log, protocol: ReplyProtocol) -> SftChat:
     instead = "or name it in an RSR stage's discovery.imported"
     if log.other_tools:
         raise Unusable(f"it calls {', '.join(log.other_tools)}, which no protocol has; leave it out, {instead}")
@@ -154,7 +154,7 @@ def _from_log(log: Log, protocol: ReplyProtocol) -> Chat:
         reply = replace(_spelled(turn, protocol) if acts else Reply(turn.reply), reasoning=turn.reasoning).message
         taught += [len(messages)] if acts and not turn.malformed and index not in log.copied else []
         messages += [reply, *answers(reply, shown(_observed(turn, protocol)), list(map(shown, turn.outputs)))]
-    return Chat(
+    return SftChat(
         tuple(messages), protocol.shape.tools, tuple(taught), trajectory.task, len(trajectory.turns) - len(turns)
     )
 

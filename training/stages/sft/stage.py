@@ -9,14 +9,14 @@ import jinja2
 import numpy as np
 
 from ....configs.errors import UserError
-from ....configs.stages import SftStage
+from ....configs.stages import SftStageConfig
 from ....envs.logs.content import Unusable
 from ....envs.logs.rows import Row, Tally, read_rows
 from ...rollout.episode import Segment, Span
 from ...rollout.messages import Reply
 from ...rollout.transcript import Transcript
-from ...stage import Context, State
-from .chats import Chat, read_chat
+from ...stage import StageContext, State
+from .chats import SftChat, read_chat
 from .trainer import example, train_on
 
 _log = logging.getLogger(__name__)
@@ -28,8 +28,8 @@ _WARNINGS = {
 }
 
 
-class Sft:
-    def __init__(self, config: SftStage, context: Context) -> None:
+class SftStage:
+    def __init__(self, config: SftStageConfig, context: StageContext) -> None:
         self._config, self._context, self._tally = config, context, Tally()
         self._tally.counts.update(dict.fromkeys(("turns", *_WARNINGS), 0))
         self._held_out = {task.name: task for task in context.held_out}
@@ -59,7 +59,7 @@ class Sft:
         self._context.keep_chat(chat.asked)
         return [{"row": row.where, **example(segment)} for segment in segments]
 
-    def _segments(self, chat: Chat) -> Sequence[Segment]:
+    def _segments(self, chat: SftChat) -> Sequence[Segment]:
         """Each reply follows the context that it would have in an episode."""
         rollouts = self._context.rollouts
         template, limit = rollouts.policy.template, rollouts.policy.max_context_tokens

@@ -17,15 +17,15 @@ from transformers import PreTrainedModel, PrinterCallback, TrainerCallback
 from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 from trl import SFTConfig, SFTTrainer
 
-from ....configs.stages import Tuning
+from ....configs.stages import SftConfig
 from ...models.actor import Actor
 from ...models.learner import accumulate
 from ...models.optimiser_state import OptimiserState
 from ...models.zero import zero_config
 from ...rollout.episode import Segment
 from ...run.run_dir import read_records
-from ...stage import Context, State
-from ..loop import Course
+from ...stage import StageContext, State
+from ..loop import TrainLoop
 
 Example = dict[str, list[int]]
 _IGNORED = -100
@@ -40,7 +40,7 @@ def example(segment: Segment) -> Example:
     return {"input_ids": segment.ids.tolist(), "labels": np.where(segment.generated, segment.ids, _IGNORED).tolist()}
 
 
-def train_on(state: State, config: Tuning, context: Context) -> State:
+def train_on(state: State, config: SftConfig, context: StageContext) -> State:
     """On the stage's sft.jsonl. Without one, the actor is saved as it is."""
     context.hardware.ranks.wait()
     rows = read_records(context.folder / "sft.jsonl")
@@ -62,7 +62,9 @@ def train_on(state: State, config: Tuning, context: Context) -> State:
 
 
 @contextmanager
-def fine_tuned(model: PreTrainedModel, examples: Sequence[Example], config: Tuning, context: Context) -> Iterator[bool]:
+def fine_tuned(
+    model: PreTrainedModel, examples: Sequence[Example], config: SftConfig, context: StageContext
+) -> Iterator[bool]:
     """Trains `model`, and says whether it can be used. ZeRO's engine lasts for the block, so that it can be read."""
     hardware = context.hardware
     zero = hardware.parallel.strategy != "ddp"
@@ -70,7 +72,7 @@ def fine_tuned(model: PreTrainedModel, examples: Sequence[Example], config: Tuni
     order = torch.Generator().manual_seed(context.seed("sft"))
     epoch = DataLoader(range(len(examples)), config.batch_size, True, collate_fn=list, generator=order)  # type: ignore[arg-type, var-annotated]
     batches = [batch for _ in range(config.epochs) for batch in epoch]
-    course = Course(context, len(batches))
+    course = TrainLoop(context, len(batches))
     with (
         tempfile.TemporaryDirectory() as unused,
         context.tracker.progress(f"{context.name} SFT", len(batches) - course.step) as advance,
@@ -127,7 +129,12 @@ class _PackedTrainer(SFTTrainer):
     """The same loss as TRL's, over packs: no padding, shared prefixes once, and logits only for labels."""
 
     def __init__(
-        self, model: PreTrainedModel, context: Context, course: Course, batches: list[list[int]], **arguments: Any
+        self,
+        model: PreTrainedModel,
+        context: StageContext,
+        course: TrainLoop,
+        batches: list[list[int]],
+        **arguments: Any,
     ) -> None:
         super().__init__(model, **arguments)
         self._context, self._course, self._batches, self._packer = context, course, batches, context.packer(model)
@@ -165,8 +172,8 @@ class _PackedTrainer(SFTTrainer):
 
 @dataclass
 class _BetweenSteps(TrainerCallback):
-    context: Context
-    course: Course
+    context: StageContext
+    course: TrainLoop
     begin: Callable[[], None]
     epoch_steps: int
     advance: Callable[[], None]

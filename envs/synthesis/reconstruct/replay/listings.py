@@ -9,7 +9,7 @@ from contextlib import suppress
 from .commands import Command
 from .diffs import Locate
 from .events import ANY, Event, Kind, Listed, Named
-from .output import Output
+from .output import ExpectedOutput
 from .views import GREP_VALUES, GREPS
 
 LONG_ROW = re.compile(
@@ -20,7 +20,7 @@ _ONLY_CHOOSE = ("head", "tail", "sort", "uniq", "cat", *GREPS)
 _BRANCH = re.compile(r"((?:[│| \xa0][ \xa0]{3})*)[├└|`][─-]{2} (.+)")
 
 
-def read_listing(commands: Sequence[Command], output: Output, locate: Locate) -> Iterator[Event]:
+def read_listing(commands: Sequence[Command], output: ExpectedOutput, locate: Locate) -> Iterator[Event]:
     first, *filters = commands
     if output.binary or any(
         c.program not in _ONLY_CHOOSE or ({"-n", "-o", "-c"} & {*c.words} and c.program != "head") for c in filters
@@ -50,7 +50,7 @@ def read_paths(rows: Sequence[str], locate: Locate, kind: Kind = "unknown") -> I
             yield Named(locate(row), "folder" if row.endswith("/") else kind)
 
 
-def _ls(command: Command, output: Output, locate: Locate, unfiltered: bool) -> Iterator[Event]:
+def _ls(command: Command, output: ExpectedOutput, locate: Locate, unfiltered: bool) -> Iterator[Event]:
     options, operands = command.options("I w ignore")
     if options.keys() & {"i", "s", "m", "Q", "Z", "help", "version"}:
         return
@@ -94,7 +94,7 @@ def _unquoted(name: str) -> str:
     return name
 
 
-def _wc(command: Command, output: Output, locate: Locate) -> Iterator[Named]:
+def _wc(command: Command, output: ExpectedOutput, locate: Locate) -> Iterator[Named]:
     options, files = command.options()
     columns = [letter for letter in "lwmc" if letter in options] or list("lwc")
     for row in output.lines() if options.keys() <= {*"lwmc"} else ():
@@ -105,7 +105,7 @@ def _wc(command: Command, output: Output, locate: Locate) -> Iterator[Named]:
                 yield Named(locate(name), "file", counted.get("c"), newlines=counted.get("l"))
 
 
-def _tree(output: Output, locate: Locate) -> Iterator[Named]:
+def _tree(output: ExpectedOutput, locate: Locate) -> Iterator[Named]:
     top, *rows = output.parts()[0] or ("",)
     above = [top]
     for branch in filter(None, map(_BRANCH.fullmatch, rows)):

@@ -9,7 +9,7 @@ from .commands import Command, Pipeline
 from .diffs import Locate
 from .effects import printed
 from .events import ANY
-from .output import Output
+from .output import ExpectedOutput
 from .programs import SILENT
 from .sed import in_place
 
@@ -81,16 +81,16 @@ def blames(line: str, pipeline: Pipeline, found: Sequence[Pipeline]) -> bool:
     return False
 
 
-def shares_of(runs: Sequence[Run], output: Output) -> dict[int, Output]:
+def shares_of(runs: Sequence[Run], output: ExpectedOutput) -> dict[int, ExpectedOutput]:
     """Each pipeline's own output, where it can be told: it spoke alone, or between texts that `echo` printed."""
-    shares: dict[int, Output] = {}
+    shares: dict[int, ExpectedOutput] = {}
     speakers: list[int] = []
     rest = output.text
 
     def settle(text: str, last: bool) -> None:
         while len(speakers) > 1 and _one_line(runs[speakers[0]].pipeline):
             line, _, text = text.partition("\n")
-            shares[speakers.pop(0)] = Output(line)
+            shares[speakers.pop(0)] = ExpectedOutput(line)
         if len(speakers) == 1 and runs[speakers[0]].pipeline.sure:
             shares[speakers[0]] = replace(output, text=text, unfinished=output.unfinished and last)
         speakers.clear()

@@ -31,7 +31,7 @@ def pieces(output: str) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Output:
+class ExpectedOutput:
     text: str
     ends: str = "trimmed"
     unfinished: bool = False

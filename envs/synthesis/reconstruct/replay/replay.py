@@ -16,11 +16,11 @@ from ....terminal.syntax import parse
 from ....trajectory import Call, Trajectory
 from ..needs import find_needs
 from ..scrub import scrub
-from ..workspace import Found, Step, Withheld, Workspace, relative
+from ..workspace import Found, LoggedCommand, Withheld, Workspace, relative
 from .events import ANY, Diffed, Event, Listed, Missing, Named, Seen, SeenEnd
 from .history import History
 from .scripts import as_shell
-from .shell import Shell, resolved
+from .shell import ShellReplay, resolved
 from .text import Text
 from .tools import failed, read_tool
 from .tree import Tree
@@ -75,7 +75,7 @@ def replay(trajectory: Trajectory) -> Workspace:
 
 class _Play:
     def __init__(self, trajectory: Trajectory, root: str) -> None:
-        self.shell, self.tree, self.steps = Shell(root), Tree(), list[Step]()
+        self.shell, self.tree, self.steps = ShellReplay(root), Tree(), list[LoggedCommand]()
         self._standing = root  # where a shell that ran the steps so far would be
         for number, call in enumerate((call for turn in trajectory.turns for call in turn.calls), 1):
             if call.folder_before:
@@ -96,15 +96,15 @@ class _Play:
         if "exit" in programs or (stateful and not call.lasting):
             command = f"(\n{command}\n)"
         if folder != self._standing:
-            self.steps.append(Step(number, f"cd {quote(folder)}", None, None, True))
+            self.steps.append(LoggedCommand(number, f"cd {quote(folder)}", None, None, True))
         self._standing = self.shell.folder
-        self.steps.append(Step(number, command, call.output, call.exit_code, acts, call.unfinished))
+        self.steps.append(LoggedCommand(number, command, call.output, call.exit_code, acts, call.unfinished))
         return events
 
     def _tool(self, call: Call, number: int) -> list[Event]:
         events = list(read_tool(call, partial(resolved, self.shell.folder)))
         if not failed(call) and (command := as_shell(events)):
-            self.steps.append(Step(number, command.replace("\0", ""), None, 0, True))
+            self.steps.append(LoggedCommand(number, command.replace("\0", ""), None, 0, True))
         return events
 
 

@@ -13,7 +13,7 @@ from .effects import effects, git_words, printed, redirections
 from .events import ANY, Diffed, Event, Missing, Named, Seen
 from .listings import read_listing
 from .outcomes import Run, absent, blames, muted, no_effect, shares_of, without_errors
-from .output import Output
+from .output import ExpectedOutput
 from .programs import SILENT
 from .views import files_read, read_views
 
@@ -30,7 +30,7 @@ def resolved(folder: str, path: str) -> str:
     return "/" + posixpath.normpath(posixpath.join("/" if path[:1] == ANY else folder, path)).lstrip("/")
 
 
-class Shell:
+class ShellReplay:
     def __init__(self, root: str) -> None:
         self.root = self.folder = self._previous = root
         self.programs: list[Command] = []
@@ -50,7 +50,7 @@ class Shell:
         ):
             return []
         runs = list(self._runs(found, call, errors))
-        shares = shares_of(runs, Output(text, call.ends, call.unfinished)) if call.output is not None else {}
+        shares = shares_of(runs, ExpectedOutput(text, call.ends, call.unfinished)) if call.output is not None else {}
         events: list[Event] = []
         for index, run in enumerate(runs):
             commands = run.pipeline.commands
@@ -98,7 +98,7 @@ class Shell:
         self._stack += [self.folder] if command.program == "pushd" else []
         self.folder, self._previous = resolved(self.folder, self._previous if target == "-" else target), self.folder
 
-    def _look(self, run: Run, output: Output | None, errors: Sequence[str], exited: bool) -> Iterator[Event]:
+    def _look(self, run: Run, output: ExpectedOutput | None, errors: Sequence[str], exited: bool) -> Iterator[Event]:
         first, *filters = run.pipeline.commands
         if run.sure and not run.failed:
             yield from (Named(run.locate(file), "file") for file in files_read(first))
@@ -108,7 +108,7 @@ class Shell:
             words = tuple(word for word in first.words if word not in missing)
             yield from self._read([Command(words), *filters], output, run.locate) if len(words) == 2 else ()
 
-    def _read(self, commands: Sequence[Command], output: Output, locate: Locate) -> Iterator[Event]:
+    def _read(self, commands: Sequence[Command], output: ExpectedOutput, locate: Locate) -> Iterator[Event]:
         first = commands[0]
         if not output.text and any(map(muted, commands)):
             return
@@ -120,7 +120,7 @@ class Shell:
             yield from read_listing(commands, output, locate)
             yield from read_views(commands, output, locate)
 
-    def _git(self, commands: Sequence[Command], output: Output, locate: Locate) -> Iterator[Event]:
+    def _git(self, commands: Sequence[Command], output: ExpectedOutput, locate: Locate) -> Iterator[Event]:
         action, *rest = git_words(commands[0]) or ("",)
         options, operands = Command((action, *rest)).options()
         at_root = partial(resolved, self.root)

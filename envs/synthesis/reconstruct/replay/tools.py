@@ -11,7 +11,7 @@ from .diffs import Locate, read_diff, read_patch
 from .edits import Append, Change, Edit, Overwrite, Replace, Splice
 from .events import Edited, Event, Missing, Named, Ran, Seen
 from .listings import read_paths
-from .output import Output
+from .output import ExpectedOutput
 from .text import Text, split
 from .views import read_hits
 
@@ -34,7 +34,7 @@ def failed(call: Call) -> bool:
 
 
 def read_tool(call: Call, locate: Locate) -> Iterator[Event]:
-    tool, output = call.tool.lower(), Output(call.output or "", call.ends)
+    tool, output = call.tool.lower(), ExpectedOutput(call.output or "", call.ends)
     action = str(call.arguments.get("command")) if tool in _EDITORS else tool
     window = _WINDOW.search(output.text)
     named = _text(call, "file_path", "path", "filePath", "absolute_path", "file_name", "filename", "notebook_path")
@@ -78,11 +78,11 @@ def _number(value: Any) -> int | None:
     return int(value) if re.fullmatch(r"-?\d{1,6}", str(value)) else None
 
 
-def _numbered(output: Output) -> dict[int, str]:
+def _numbered(output: ExpectedOutput) -> dict[int, str]:
     return {int(row[1]): row[2] for row in map(_ROW.fullmatch, output.lines()) if row}
 
 
-def _view(call: Call, path: str, output: Output, locate: Locate) -> Iterator[Event]:
+def _view(call: Call, path: str, output: ExpectedOutput, locate: Locate) -> Iterator[Event]:
     if "files and directories up to" in output.text[:80]:
         yield Named(path, "folder")
         yield from read_paths([row for row in output.lines() if row.startswith("/")], locate)
@@ -161,7 +161,7 @@ def _edits(call: Call, action: str) -> Iterator[Edit]:
         yield Change()
 
 
-def _search(call: Call, tool: str, output: Output, locate: Locate) -> Iterator[Event]:
+def _search(call: Call, tool: str, output: ExpectedOutput, locate: Locate) -> Iterator[Event]:
     rows, searched = output.lines(), _text(call, "path") or ""
     if tool == "grep" and call.arguments.get("output_mode") == "content":
         if rows and all(re.match(r"\d+[:-]|--$", row) for row in rows) and searched:

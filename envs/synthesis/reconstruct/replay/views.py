@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from .commands import Command
 from .diffs import Locate
 from .events import ANY, Event, Seen, SeenEnd
-from .output import Output
+from .output import ExpectedOutput
 from .text import Lines, Text
 
 GREPS = ("grep", "egrep", "fgrep", "rg")
@@ -66,7 +66,7 @@ def files_read(command: Command) -> list[str]:
     return [file for file in (*files, command.source) if file not in ("", "-")]
 
 
-def read_views(commands: Sequence[Command], output: Output, locate: Locate) -> Iterator[Event]:
+def read_views(commands: Sequence[Command], output: ExpectedOutput, locate: Locate) -> Iterator[Event]:
     first, *filters = commands
     if first.program == "sed" and not filters and (spread := _several_ranges(first, output, locate)):
         yield spread
@@ -149,7 +149,7 @@ def _span(span: re.Match[str]) -> tuple[int, int | None]:
     return first, None if last == "$" else int(last) + 1 if last[0] == "+" else max(1, int(last) - first + 1)
 
 
-def _several_ranges(command: Command, output: Output, locate: Locate) -> Seen | None:
+def _several_ranges(command: Command, output: ExpectedOutput, locate: Locate) -> Seen | None:
     match command.words:
         case (_, "-n", script, file) if ";" in script and not output.cut and not output.binary:
             spans = [_RANGE.fullmatch(part.strip()) for part in script.rstrip("; ").split(";")]
@@ -161,7 +161,7 @@ def _several_ranges(command: Command, output: Output, locate: Locate) -> Seen | 
     return None
 
 
-def _seen(path: str, window: _Window, output: Output) -> Iterator[Event]:
+def _seen(path: str, window: _Window, output: ExpectedOutput) -> Iterator[Event]:
     parts, trimmed = output.parts(), output.ends == "trimmed"
     shown, exact = sum(map(len, parts)), output.ends == "exact"
     short = not output.cut and not window.sieved and (window.count is None or shown < window.count)
@@ -193,7 +193,7 @@ def _seen(path: str, window: _Window, output: Output) -> Iterator[Event]:
             yield Seen(path, replace(text, loose=tuple(filter(None, parts[1:]))), slack)
 
 
-def _ended(text: Text, output: Output) -> Text:
+def _ended(text: Text, output: ExpectedOutput) -> Text:
     if not text.total:
         return text
     if output.ends != "trimmed":
@@ -216,7 +216,7 @@ def _names_files(grep: Command, files: list[str]) -> bool:
     return "h" not in options and ("H" in options or not one_file) and (bool(files) or searches_folders)
 
 
-def read_hits(output: Output, locate: Locate, numbered: bool, files: Sequence[str] = ()) -> Iterator[Event]:
+def read_hits(output: ExpectedOutput, locate: Locate, numbered: bool, files: Sequence[str] = ()) -> Iterator[Event]:
     """Lines that start with their file's name. A line of context is told by the name in a hit."""
     rows = output.lines()
     hit = re.compile(r"([^\s:][^:]{0,999}):(\d{1,9}):(.*)" if numbered else r"([^\s:]{1,999}):()(.*)", re.DOTALL)

@@ -6,16 +6,16 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from ...configs.loader import load_recipe
-from ...configs.schema import Recipe
-from ...envs.llm.openai_api import Client
-from ...envs.sandbox.probe import require_sandbox
-from ...training.models.revision import pin_model
-from ...training.run.run_dir import stamp_of
-from ...training.runner.checks import check_model, check_names
+from ..configs.loader import load_recipe
+from ..configs.schema import Recipe
+from ..envs.llm.openai_api import OpenAIClient
+from ..envs.sandbox.probe import require_sandbox
+from ..training.models.revision import pin_model
+from ..training.run.run_dir import stamp_of
+from ..training.runner.checks import check_model, check_names
 
 
-def player_recipe(
+def inference_recipe(
     model: str, source: str | None, overrides: Sequence[str], out: Path | None = None
 ) -> tuple[Recipe, bool]:
     """And whether the model is served. A stage's model has the settings that it was trained with."""
@@ -32,5 +32,5 @@ def player_recipe(
         check_model(recipe)
         return pin_model(recipe, out), False
     require_sandbox(recipe.sandbox)
-    name = json.dumps(asyncio.run(Client(recipe.endpoint).model()))
+    name = json.dumps(asyncio.run(OpenAIClient(recipe.endpoint).model()))
     return load_recipe(source, [*keys, *overrides, f"endpoint.model={name}", f"model.name={name}"]), True
