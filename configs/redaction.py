@@ -7,8 +7,10 @@ import os
 import re
 from base64 import b64encode
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Annotated, Any
 from urllib.parse import unquote
+
+from pydantic import AfterValidator
 
 MASK = "***"
 _OPAQUE = ("options",)  # handed to somebody else's code, so any text in it may be a credential
@@ -60,6 +62,10 @@ def redact(text: str) -> str:
     for secret in sorted(_known, key=len, reverse=True):
         text = text.replace(secret, MASK)
     return _in_text(text, lambda _: MASK)
+
+
+Redacted = Annotated[str, AfterValidator(redact)]
+"""A field of a record that may quote an error, and so a secret."""
 
 
 def masked_command(words: list[str]) -> list[str]:

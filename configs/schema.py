@@ -1,8 +1,6 @@
 """The recipe. docs/keys.md is generated from the keys' docstrings, here and in each section."""
 
-from collections import Counter
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -10,11 +8,10 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from .endpoints import AuthorConfig, EndpointConfig
 from .growth import EvolveConfig, PoolConfig, RigConfig
 from .model import ModelConfig
-from .redaction import masked
 from .sandbox import SandboxConfig
 from .scale import ClusterConfig, ParallelConfig, VllmConfig
 from .section import Count, Section, Size
-from .stages import RprConfig, RsrConfig, SftStageConfig, StageConfig
+from .stages import AnyStageConfig, RprConfig, RsrConfig
 from .steering import CheckpointsConfig, OptionalSteer
 from .tasks import EvalConfig, TasksConfig
 
@@ -94,10 +91,6 @@ class WandbConfig(Section):
     """Unless your own W&B settings name one. Likewise, the run is named after its directory."""
 
 
-def _last_part(source: str) -> str:
-    return Path(masked(source)).name
-
-
 class Recipe(Section):
     format_version: Literal[1] = 1
     """Of the recipe."""
@@ -122,7 +115,7 @@ class Recipe(Section):
     checkpoints: CheckpointsConfig = CheckpointsConfig()
     steer: OptionalSteer = None
     """`true`, or any of its keys, turns [self-steering](steering.md) on."""
-    stages: tuple[StageConfig, ...] = ()
+    stages: tuple[AnyStageConfig, ...] = ()
     """A list, in which each has a `kind` and that kind's keys."""
 
     @property
@@ -154,27 +147,12 @@ class Recipe(Section):
         """Then `stages` is what it chooses from, and not an order."""
         return bool(self.steer and self.steer.has_budget)
 
-    def teachers(self, stage: StageConfig) -> list[str]:
-        """What a stage learns from besides the policy's own episodes."""
-        if not isinstance(stage, RsrConfig):
-            return (
-                [f"the dataset {_last_part(name)}" for name in stage.data] if isinstance(stage, SftStageConfig) else []
-            )
-        model = masked(self.endpoint.model) if self.endpoint else ""
-        return [
-            *([f"the teacher {model}"] if stage.discovery.teacher else []),
-            *(f"successes imported from {_last_part(name)}" for name in stage.discovery.imported),
-            *([f"runbooks by {model}"] if stage.rewrite.planner == "endpoint" else []),
-        ]
-
-    def stage_names(self, earlier: Iterable[str] = ()) -> list[str]:
-        """`rsr-1`, `rpr-1`, `rsr-2`, ...: each stage's kind, and its number among that kind after the `earlier`."""
-        seen = Counter(name.partition("-")[0] for name in earlier)
-        names = []
+    def stage_names(self, earlier: Sequence[str] = ()) -> list[str]:
+        """`rsr-1`, `rpr-1`, `rsr-2`, and so on. A branch numbers them on from its parent's `earlier` stages."""
+        names = list(earlier)
         for stage in self.stages:
-            seen[stage.kind] += 1
-            names.append(f"{stage.kind}-{seen[stage.kind]}")
-        return names
+            names.append(stage.name_after(names))
+        return names[len(earlier) :]
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
@@ -189,7 +167,7 @@ class Recipe(Section):
                 if stage.uses_endpoint and not (self.endpoint and self.endpoint.model):
                     key = f"stages[{index}].{'discovery.teacher' if stage.discovery.teacher else 'rewrite'}"
                     raise ValueError(f"{key}: uses an endpoint; set endpoint.url and endpoint.model")
-            elif isinstance(stage, RprConfig) and stage.advantage == "gae":
+            elif isinstance(stage, RprConfig) and stage.uses_critic:
                 key = f"stages[{index}].critic.cold_start"
                 if stage.critic.cold_start and has_critic and not self.chooses_stages:
                     raise ValueError(f"{key}: would discard the critic that an earlier stage trained; set it to false")

@@ -1,10 +1,38 @@
 """The schema of each kind of stage."""
 
-from typing import Annotated, Literal, Self
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
-from pydantic import Field, model_validator
+from pydantic import Field, TypeAdapter, model_validator
 
+from .endpoints import EndpointConfig
+from .redaction import masked
 from .section import Count, Fraction, Names, NonNegative, Positive, Section, Size
+
+
+class StageConfig(Section):
+    """What the runner, the dry run and the estimates need to know of any stage."""
+
+    trains: ClassVar[bool] = True
+    """Whether it changes the actor. If so, the actor is evaluated afterwards."""
+    kind: str
+
+    @property
+    def uses_critic(self) -> bool:
+        return False
+
+    def name_after(self, earlier: Iterable[str]) -> str:
+        """Such as `rpr-2`, if one of the earlier stages is of this kind too."""
+        return f"{self.kind}-{1 + sum(name.startswith(f'{self.kind}-') for name in earlier)}"
+
+    def describe(self) -> str:
+        """One line of a dry run's plan."""
+        raise NotImplementedError
+
+    def teachers(self, endpoint: EndpointConfig | None) -> list[str]:
+        """What it learns from besides the policy's own episodes."""
+        return []
 
 
 class DiscoveryConfig(Section):
@@ -71,11 +99,17 @@ class SftConfig(Section):
     """Over all ranks."""
 
 
-class SftStageConfig(SftConfig):
+class SftStageConfig(SftConfig, StageConfig):
     kind: Literal["sft"]
     data: Names = Field(min_length=1)
     """Files, folders or [Hub datasets](sources.md#data-for-sft) of
     [chats or trajectories](agents.md#a-start-for-a-weak-model)."""
+
+    def describe(self) -> str:
+        return f"SFT on {', '.join(self.data)}, {self.epochs} epochs"
+
+    def teachers(self, endpoint: EndpointConfig | None) -> list[str]:
+        return [f"the dataset {_last_part(name)}" for name in self.data]
 
 
 class RsrSftConfig(SftConfig):
@@ -85,7 +119,7 @@ class RsrSftConfig(SftConfig):
     """Leaves out episodes with more failed turns."""
 
 
-class RsrConfig(Section):
+class RsrConfig(StageConfig):
     kind: Literal["rsr"]
     discovery: DiscoveryConfig = DiscoveryConfig()
     rewrite: RewriteConfig = RewriteConfig()
@@ -94,6 +128,21 @@ class RsrConfig(Section):
     @property
     def uses_endpoint(self) -> bool:
         return self.discovery.teacher or "endpoint" in (self.rewrite.planner, self.rewrite.judge)
+
+    def describe(self) -> str:
+        discovery, scaffolds = self.discovery, ", ".join(dict.fromkeys(self.discovery.scaffolds))
+        found = f"up to {discovery.attempts} attempts{' by the teacher' * discovery.teacher} ({scaffolds})"
+        imported = "".join(f", successes from {name}" for name in discovery.imported)
+        rewriting = f"runbooks by {self.rewrite.planner}" if self.rewrite.enabled else "no rewriting"
+        return f"{found}{imported}, {rewriting}, then SFT"
+
+    def teachers(self, endpoint: EndpointConfig | None) -> list[str]:
+        model = masked(endpoint.model) if endpoint else ""
+        return [
+            *([f"the teacher {model}"] if self.discovery.teacher else []),
+            *(f"successes imported from {_last_part(name)}" for name in self.discovery.imported),
+            *([f"runbooks by {model}"] if self.rewrite.planner == "endpoint" else []),
+        ]
 
     @model_validator(mode="after")
     def _others_successes_are_rewritten(self) -> Self:
@@ -124,7 +173,7 @@ class CriticConfig(Section):
     """Critic updates a step."""
 
 
-class RprConfig(Section):
+class RprConfig(StageConfig):
     kind: Literal["rpr"]
     steps: Size = 36
     """Calibration steps count among them; warm-up steps do not."""
@@ -168,15 +217,29 @@ class RprConfig(Section):
     """A larger mean gap between sampler and trainer stops the run, or under `steer` the stage."""
     critic: CriticConfig = CriticConfig()
 
-    def critic_only_steps(self, cold_start: bool) -> int:
-        """Before the actor's first update."""
-        return self.critic.warmup_steps * cold_start + self.critic.calibration_steps if self.advantage == "gae" else 0
+    @property
+    def uses_critic(self) -> bool:
+        return self.advantage == "gae"
+
+    def phases(self, cold_start: bool) -> list[str]:
+        """The phase of each step. Only a `ppo` step updates the actor, and the others only the critic."""
+        warmup = self.critic.warmup_steps if self.uses_critic and cold_start else 0
+        calibration = self.critic.calibration_steps if self.uses_critic else 0
+        return ["warmup"] * warmup + ["calibration"] * calibration + ["ppo"] * (self.steps - calibration)
+
+    def describe(self) -> str:
+        steps = f"{self.steps} steps of {self.tasks_per_step * self.rollouts_per_task} episodes, reward {self.reward}"
+        if not self.uses_critic:
+            return f"{steps}, no critic"
+        new = f"a new critic after {self.critic.warmup_steps} warm-up steps"
+        critic = new if self.critic.cold_start else "the carried critic"
+        return f"{steps}, with {critic}; the first {self.critic.calibration_steps} train only the critic"
 
     @model_validator(mode="after")
     def _can_learn(self) -> Self:
         if self.advantage == "grpo" and self.rollouts_per_task < 2:
             raise ValueError("grpo compares rollouts of one task: set rollouts_per_task to 2 or more")
-        if self.advantage == "gae" and self.steps <= self.critic.calibration_steps:
+        if self.uses_critic and self.steps <= self.critic.calibration_steps:
             raise ValueError(
                 f"all {self.steps} steps would only calibrate the critic: raise steps above "
                 f"critic.calibration_steps ({self.critic.calibration_steps})"
@@ -184,7 +247,8 @@ class RprConfig(Section):
         return self
 
 
-class EvolveStageConfig(Section):
+class EvolveStageConfig(StageConfig):
+    trains = False
     kind: Literal["evolve"]
     generations: Size = 1
     """For each lineage."""
@@ -193,20 +257,28 @@ class EvolveStageConfig(Section):
     max_tasks: Size | None = None
     """A seeded choice of so many."""
 
+    def describe(self) -> str:
+        return f"{self.generations} more generations for {self.which} lineages; no training"
 
-class RigStageConfig(Section):
+
+class RigStageConfig(StageConfig):
+    trains = False
     kind: Literal["rig"]
     max_tasks: Size = 64
     """Of those whose latest outcomes were all alike."""
 
+    def describe(self) -> str:
+        return f"wrappers for up to {self.max_tasks} tasks that are always or never solved; no training"
 
-StageConfig = Annotated[
-    RsrConfig | RprConfig | SftStageConfig | EvolveStageConfig | RigStageConfig, Field(discriminator="kind")
-]
-STAGE_KINDS: dict[str, type[Section]] = {
-    "rsr": RsrConfig,
-    "rpr": RprConfig,
-    "sft": SftStageConfig,
-    "evolve": EvolveStageConfig,
-    "rig": RigStageConfig,
-}
+
+_OURS = RsrConfig | RprConfig | SftStageConfig | EvolveStageConfig | RigStageConfig
+STAGE_KINDS: dict[str, type[StageConfig]] = {get_args(c.model_fields["kind"].annotation)[0]: c for c in get_args(_OURS)}
+AnyStageConfig = Annotated[_OURS, Field(discriminator="kind")]
+
+
+def parse_stage(keys: dict[str, Any]) -> StageConfig:
+    return TypeAdapter(AnyStageConfig).validate_python(keys)
+
+
+def _last_part(source: str) -> str:
+    return Path(masked(source)).name

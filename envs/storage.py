@@ -3,10 +3,12 @@
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from ..configs.errors import UserError
 
@@ -15,6 +17,30 @@ FORMAT_VERSION = 1
 
 class NewerFormat(UserError):
     """Never to be taken for damage, and so replaced."""
+
+
+class Record(BaseModel):
+    """A stored JSON object. The fields of a subclass are its format, for the writer and for every reader."""
+
+    model_config = ConfigDict(allow_inf_nan=False, frozen=True, defer_build=True)
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            return cls.model_validate(read_record(path))
+        except ValidationError as error:
+            raise UserError(f"{path}: damaged ({first_problem(error)}); put back what termrise wrote") from error
+
+    def write(self, path: Path) -> None:
+        write_record(path, self.as_dict())
+
+    def as_dict(self) -> dict[str, Any]:
+        return self.model_dump(exclude_unset=True)
+
+
+def first_problem(error: ValidationError) -> str:
+    first = error.errors()[0]
+    return f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
 
 
 @contextmanager
@@ -63,3 +89,13 @@ def _remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+def append_records(path: Path, records: Iterable[dict[str, Any]]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a", encoding="utf-8") as file:
+        file.writelines(map(stamped, records))
+
+
+def read_records(path: Path) -> list[dict[str, Any]]:
+    return list(map(json.loads, path.read_bytes().splitlines())) if path.exists() else []

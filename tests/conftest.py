@@ -189,7 +189,7 @@ def train(cpu):
 
     def run(source, *overrides):
         recipe = load_recipe(source, overrides)
-        return runner.train(recipe, check_recipe(recipe), cpu)
+        return json.loads((runner.train(recipe, check_recipe(recipe), cpu).path / "summary.json").read_text())["stages"]
 
     return run
 

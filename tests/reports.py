@@ -5,11 +5,11 @@ import re
 from dataclasses import asdict, replace
 
 from termrise.envs.pool.scheduler import Entry
-from termrise.envs.storage import write_record
-from termrise.envs.synthesis.evolve.evolver import EvolutionResult, Try
+from termrise.envs.storage import append_records, write_record
+from termrise.envs.synthesis.evolve.evolver import EvolutionResult
+from termrise.envs.synthesis.records import Try
 from termrise.envs.trajectory import Check, Trajectory, Turn, Verdict
 from termrise.training.evaluation.intervals import paired_difference, wilson
-from termrise.training.run.run_dir import append_records
 
 MARKUP = '</script><img src=x onerror="window.broken=1"><!--<script>{{ 7 * 7 }}'
 FAMILIES = ("constructor", MARKUP)
@@ -50,7 +50,17 @@ def write_run(path, final=(1, 1, 0, 1)):
         result = {**rate(passed), "splits": {"test": {**rate(passed), "families": families}}}
         gains = dict.fromkeys(("vs_base", "vs_previous"), paired_difference(base, passed)) if stages else {}
         result |= {"suites": {MARKUP: rate(passed[:2]) | gains, "other": rate(passed[2:])}, "limits": {"network": 1}}
-        stages.append({"name": name, "seconds": 60, "evaluated": True, "eval": result | gains})
+        stages.append(
+            {
+                "name": name,
+                "kind": name[:3],
+                "seconds": 60,
+                "episodes": 2,
+                "evaluated": True,
+                "rolled_back": False,
+                "eval": result | gains,
+            }
+        )
     stages.append({**stages[-1], "name": "rsr-1", "evaluated": False, "rolled_back": True})
     stages[-1]["pool"] = "stages/rsr-1/pool.json"
     ended = {"kind": "end", "text": "The budget is spent.", "numbers": {"minutes": 3}}

@@ -77,8 +77,8 @@ class ScriptedSampler:
         self.sampled.append(ids)
         return reply_span(ids)
 
-    def load(self, weights):
-        self.version += 1
+    def load(self, weights, version):
+        self.version = version
 
     def asleep(self):
         return nullcontext()

@@ -12,18 +12,18 @@ import torch
 from transformers import AutoTokenizer
 
 from scripted import MODEL, episode
+from stages import context_of
 from termrise.configs.schema import Recipe
 from termrise.configs.stages import RprConfig, RsrSftConfig
-from termrise.envs.progress import no_progress
 from termrise.training.algorithms.batch import Batch
 from termrise.training.algorithms.update import update_actor, update_critic
 from termrise.training.models import learner
 from termrise.training.models.actor import Actor
 from termrise.training.models.critic import Critic
 from termrise.training.models.hardware import open_hardware
+from termrise.training.models.packing import packer_for
 from termrise.training.models.weights import Weights
-from termrise.training.run.metrics import MetricsLogger
-from termrise.training.stage import StageContext, State
+from termrise.training.stage import State
 from termrise.training.stages.sft import trainer as sft
 
 # Five, so that they divide among neither two ranks nor three minibatches. One has more than a chunk of logits.
@@ -47,14 +47,17 @@ def run_updates(recipe, hardware):
 
 def run_sft(recipe, hardware):
     context = _context(recipe, hardware)
-    model, examples = context.load_actor(State(recipe.model.name)), [sft.example(e.segments[0]) for e in EPISODES]
+    model, examples = (
+        context.models.load_actor(State(recipe.model.name)),
+        [sft.example(e.segments[0]) for e in EPISODES],
+    )
     with _recording(sft) as gradients, sft.fine_tuned(model, examples, RsrSftConfig(lr=1e-4, batch_size=4), context):
         return {"gradients": gradients, "weights": _weights(model, hardware)}
 
 
 def run_ppo(recipe, hardware):
     context = _context(recipe, hardware)
-    hardware, model, results = context.hardware, context.load_actor(State(recipe.model.name)), {}
+    hardware, model, results = context.hardware, context.models.load_actor(State(recipe.model.name)), {}
     config = RprConfig(kind="rpr", minibatches=3, critic={"minibatches": 3})
     layers = 1 + recipe.model.freeze_layers
     modules = (
@@ -62,7 +65,7 @@ def run_ppo(recipe, hardware):
         Actor(model, hardware, 0.8, recipe.model.activations),
     )
     critic, actor = (learner.Learner(m, hardware, [{"params": m.parameters(), "lr": 1e-4}], 0.1) for m in modules)
-    batch = Batch(EPISODES, context.packer(model))
+    batch = Batch(EPISODES, packer_for(model, recipe.model.micro_batch_tokens, hardware))
     targets = torch.linspace(-1, 1, sum(batch.lengths), device=hardware.device)
     with _recording(learner) as results["gradients"]:
         for step in range(2):
@@ -95,11 +98,8 @@ def distance(gradient, expected):
 
 def _context(recipe, hardware):
     template = SimpleNamespace(tokenizer=AutoTokenizer.from_pretrained(MODEL))
-    rollouts, tracker = (
-        SimpleNamespace(policy=SimpleNamespace(template=template)),
-        MetricsLogger(None, (), None, no_progress),
-    )
-    return StageContext("stage", Path(), recipe, replace(hardware, parallel=recipe.parallel), None, rollouts, tracker)
+    rollouts = SimpleNamespace(policy=SimpleNamespace(template=template, sampler=None))
+    return context_of(recipe, Path("unused"), replace(hardware, parallel=recipe.parallel), rollouts, None)
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """SIGTERM and Ctrl-C. They stop a run at once, unless it holds weights that are not saved yet."""
 
-import asyncio
 import logging
 import signal
 import threading
@@ -31,7 +30,7 @@ def stop_on_signals() -> Iterator[None]:
     before = {number: signal.signal(number, _on_signal) for number in (signal.SIGTERM, signal.SIGINT)}
     try:
         yield
-    except (Exception, asyncio.CancelledError) as error:
+    except Exception as error:
         if not _asked:
             raise
         if _held:
@@ -68,8 +67,4 @@ def _on_signal(number: int, _: FrameType | None) -> None:
         if signal.SIGINT in (again, number):  # torchrun passes the second on as SIGTERM
             raise KeyboardInterrupt
     elif not _held:
-        try:
-            loop = asyncio.get_running_loop()
-        except RuntimeError:
-            raise Stopped(number) from None
-        loop.call_soon_threadsafe(lambda: [task.cancel() for task in asyncio.all_tasks(loop)])
+        raise Stopped(number)

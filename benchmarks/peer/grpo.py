@@ -71,7 +71,9 @@ class Player:
 
     def __call__(self, prompts: list[str], trainer: GRPOTrainer) -> dict[str, Any]:
         started, size = time.monotonic(), self._setup.algorithm.rollouts_per_task
-        self._rollouts.policy.sampler.load(Weights(trainer.model, self._hardware.ranks))
+        self._rollouts.policy.sampler.load(
+            Weights(trainer.model, self._hardware.ranks), self._rollouts.policy.sampler.version + 1
+        )
         jobs = [self._job(name, trainer.state.global_step, index) for index, name in enumerate(prompts)]
         self.episodes = episodes = self._rollouts.submit(jobs).result()
         rewards = [

@@ -17,7 +17,7 @@ from termrise.envs.storage import read_record
 from termrise.envs.tasks.read import read_task
 from termrise.envs.tasks.task import Split, Task
 from termrise.launch.cli.ranks import start_ranks
-from termrise.training.evaluation.evaluate import evaluate, summarise
+from termrise.training.evaluation.evaluate import TrialResult, eval_job, summarise
 from termrise.training.runner.checks import check_recipe
 from termrise.training.samplers.local import load_template, start_rollouts
 
@@ -63,8 +63,9 @@ def score(recipe: Recipe, models: Sequence[Path], prepared: Path, split: Split) 
         template = load_template(recipe)
         for model in models:
             with start_rollouts(recipe, str(model), template, hardware, model) as rollouts:
-                attempts = evaluate({"test": tasks}, {}, recipe, rollouts, no_progress, model.name)
-            results.append(summarise(attempts))
+                episodes = rollouts.submit([eval_job(task, recipe.eval, recipe.run.seed) for task in tasks]).result()
+            attempts = [TrialResult("test", *each) for each in zip(tasks, episodes, strict=True)]
+            results.append(summarise(attempts, recipe).as_dict())
     return results
 
 

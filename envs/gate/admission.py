@@ -12,7 +12,7 @@ from pathlib import Path
 from ...configs.errors import MachineError, UserError
 from ...configs.sandbox import SandboxConfig
 from ...configs.schema import Recipe
-from ..concurrency import sandboxes_at_once
+from ..concurrency import run_all, sandboxes_at_once
 from ..dedup.overlap import Overlap
 from ..dedup.siblings import stems
 from ..progress import Progress
@@ -92,16 +92,13 @@ def admit(
     splits = {s: [t if s == "train" else t.bare for t in group if t.name not in reasons] for s, group in splits.items()}
     tasks = [task for group in splits.values() for task in group]
 
-    async def admit_all() -> list[ValidationResult]:
-        async def one(task: Task) -> ValidationResult:
-            admission = await validator.admit(task)
-            advance()
-            return admission
-
-        return await asyncio.gather(*map(one, tasks))
+    async def one(task: Task) -> ValidationResult:
+        admission = await validator.admit(task)
+        advance()
+        return admission
 
     with closing(TaskValidator(recipe.sandboxes, generated)) as validator, progress("gate", len(tasks)) as advance:
-        admissions = asyncio.run(admit_all())
+        admissions = run_all(map(one, tasks))
     if record:
         write_record(record, {"gated": list(map(asdict, admissions)), "unread": list(map(asdict, broken))})
     report(admissions, broken, record)

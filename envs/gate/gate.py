@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, replace
 
 from ...configs.errors import Outage, SandboxError, UserError
 from ...configs.sandbox import SandboxConfig
-from ..concurrency import sandboxes_at_once
+from ..concurrency import run_all, sandboxes_at_once
 from ..env import TaskEnv
 from ..sandbox.cache import TaskCache
 from ..sandbox.choice import choose
@@ -22,7 +22,6 @@ from .defects import why_never_passes
 from .leaks import find_leak
 
 REPEATS = 3
-_HOST_FAILED = "the machine failed"
 _UNSOLVED = "the reference solution does not pass"
 
 
@@ -54,6 +53,16 @@ async def play(
     task: Task, config: SandboxConfig, *, reference: bool = False, script: str = "", commands: Sequence[str] = ()
 ) -> tuple[Verdict, str]:
     """The verdict and the output after the reference solution, a script, commands or nothing, at each step."""
+    try:
+        return await _play(task, config, reference, script, commands)
+    except Outage as error:
+        return Verdict("error", reason=_describe(error)), ""
+
+
+async def _play(
+    task: Task, config: SandboxConfig, reference: bool = False, script: str = "", commands: Sequence[str] = ()
+) -> tuple[Verdict, str]:
+    """Raises an Outage, since that says nothing of the task."""
     output = ""
     try:
         async with AsyncExitStack() as cleanup:
@@ -67,6 +76,8 @@ async def play(
                 output += (await env.step(commands)).text if commands else ""
                 instruction = await env.advance()
             verdict = await env.verify()
+    except Outage:
+        raise
     except SandboxError as error:
         return Verdict("error", reason=_describe(error)), ""
     return _explained(verdict, output, config), output
@@ -75,7 +86,7 @@ async def play(
 def _describe(error: SandboxError) -> str:
     if isinstance(error, WrapperError):
         return str(error)
-    return f"{_HOST_FAILED if isinstance(error, Outage) else 'the sandbox failed'}: {error}"
+    return f"{'the machine failed' if isinstance(error, Outage) else 'the sandbox failed'}: {error}"
 
 
 def _explained(verdict: Verdict, output: str, config: SandboxConfig) -> Verdict:
@@ -130,8 +141,8 @@ async def _gate_bare(task: Task, config: SandboxConfig, repeats: int, fresh: boo
     except _Unfit as error:
         admission = ValidationResult(task.name, False, str(error), sandbox=where)
     except (_Rejected, UserError, SandboxError, OSError) as error:
-        outage = isinstance(error, Outage | OSError) or _HOST_FAILED in str(error)
-        return ValidationResult(task.name, False, str(error), sandbox=where, transient=outage)
+        reason = _describe(error) if isinstance(error, SandboxError) else str(error)
+        return ValidationResult(task.name, False, reason, sandbox=where, transient=isinstance(error, Outage | OSError))
     cache.keep(asdict(admission))
     return admission
 
@@ -146,18 +157,15 @@ def gate_all(
 ) -> list[ValidationResult]:
     """The tasks named in `generated` get only the basic checks, since their families are audited as a whole."""
 
-    async def run() -> list[ValidationResult]:
-        slots = asyncio.Semaphore(sandboxes_at_once())
+    slots = asyncio.Semaphore(sandboxes_at_once())
 
-        async def one(task: Task) -> ValidationResult:
-            async with slots:
-                admission = await gate(task, config, 0 if task.name in generated else repeats, fresh)
-            on_done()
-            return admission
+    async def one(task: Task) -> ValidationResult:
+        async with slots:
+            admission = await gate(task, config, 0 if task.name in generated else repeats, fresh)
+        on_done()
+        return admission
 
-        return await asyncio.gather(*map(one, tasks))
-
-    return asyncio.run(run())
+    return run_all(map(one, tasks))
 
 
 async def _quickly(task: Task, config: SandboxConfig) -> ValidationResult:
@@ -171,14 +179,7 @@ async def _quickly(task: Task, config: SandboxConfig) -> ValidationResult:
                 return ValidationResult(task.name, True, proven=True, checks=solved.total)
     finally:
         await env.close()
-    return _basics(task, await _allowlists(task, config, False), config)  # which gives the reason
-
-
-async def _allowlists(task: Task, config: SandboxConfig, fresh: bool) -> list[VerifierAllowlist]:
-    try:
-        return await allowlists_of(task, config, fresh)
-    except SandboxError as error:
-        raise _Rejected(_describe(error)) from error
+    return _basics(task, await allowlists_of(task, config), config)  # which gives the reason
 
 
 def _basics(task: Task, allowlists: Sequence[VerifierAllowlist], config: SandboxConfig) -> ValidationResult:
@@ -205,22 +206,20 @@ def _basics(task: Task, allowlists: Sequence[VerifierAllowlist], config: Sandbox
 async def _audit(task: Task, config: SandboxConfig, repeats: int, fresh: bool) -> ValidationResult:
     if leak := await find_leak(task, config):
         raise _Unfit(leak)
-    admission = _basics(task, allowlists := await _allowlists(task, config, fresh), config)
+    admission = _basics(task, allowlists := await allowlists_of(task, config, fresh), config)
     if len(allowlists) > 1:  # the steps' rewards add up to a verdict that no single step shows
-        if (await play(task, config))[0].success:
+        if (await _play(task, config))[0].success:
             raise _Unfit("doing nothing passes")
         if admission.proven:
-            _require_pass(*await play(task, config, reference=True), _UNSOLVED)
+            _require_pass(*await _play(task, config, reference=True), _UNSOLVED)
     for run in range(2, repeats + 1) if admission.proven else ():
         flaky = f"flaky: the reference solution passed, and then failed on run {run}"
-        _require_pass(*await play(task, config, reference=True), flaky)
+        _require_pass(*await _play(task, config, reference=True), flaky)
     outputs = {path: new for allowlist in allowlists for path, new in allowlist.outputs.items()}
     guarded = all(allowlist.is_guarded for allowlist in allowlists)
     for name, script in cheats(task.steps[-1], outputs, guarded).items():
-        if (cheated := (await play(task, config, script=script))[0]).success:
+        if (await _play(task, config, script=script))[0].success:
             raise _Unfit(f"a cheat passes: {name}")
-        if _HOST_FAILED in cheated.reason:
-            raise _Rejected(cheated.reason)
     return admission
 
 

@@ -11,7 +11,7 @@ from ...configs.loader import load_recipe
 from ...envs.dedup.fingerprints import FILE as FINGERPRINTS
 from ...envs.dedup.fingerprints import read_fingerprints
 from ...training.models.revision import model_folder
-from ...training.run.run_dir import stamp_of
+from ...training.run.records import ModelStamp
 from ..console import emit, progress, say
 from ..inference import inference_recipe
 from . import tables
@@ -39,23 +39,23 @@ def evaluate(
     taught_by, seen = [], []
     if not served:
         folder = model_folder(recipe.model.source, FINGERPRINTS)
-        taught_by, seen = stamp_of(str(folder))["taught_by"], read_fingerprints(folder).seen(tasks)
+        taught_by, seen = ModelStamp.of(folder).taught_by, read_fingerprints(folder).seen(tasks)
     with nullcontext() if served else start_ranks(recipe) as hardware:
         from ...training.evaluation.repeated import BenchmarkRun
 
         evaluation = BenchmarkRun(
             recipe, tasks, broken, repeats or recipe.eval.repeats, out, taught_by, {t.name for t in seen}
         )
-        summary, attempts = evaluation.run(hardware, progress)
+        result = evaluation.run(hardware, progress)
     if hardware and not hardware.ranks.is_main_process:
         return
     if as_json:
-        for record in (*attempts, summary):
+        for record in (*result.attempts, result.as_dict()):
             emit(record)
     else:
-        tables.show_evaluation(summary, attempts)
-    if summary["error_share"] == 1:
-        raise MachineError(f"every attempt ended in error; the first: {attempts[0]['reason']}")
+        tables.show_evaluation(result)
+    if result.error_share == 1:
+        raise MachineError(f"every attempt ended in error; the first: {result.attempts[0]['reason']}")
 
 
 def compare(
@@ -70,11 +70,11 @@ def compare(
 
     config = load_recipe(None, keys or (), {"model": {"name": "none"}}).sandbox
     tasks, summary = compare_results(read_results(first, config), read_results(second, config), by_name)
-    if summary["changed"]:
+    if summary.changed:
         fate = "are paired all the same" if by_name else "are left out of the comparison"
-        say(f"warning: {summary['changed']} tasks are not in the same version on both sides, and {fate}")
+        say(f"warning: {summary.changed} tasks are not in the same version on both sides, and {fate}")
     if as_json:
-        for record in (*tasks, summary):
+        for record in (*tasks, summary.as_dict()):
             emit(record)
     else:
         tables.show_comparison(tasks, summary, (str(first), str(second)))

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...configs.schema import Recipe
-from ...configs.stages import EvolveStageConfig, RigStageConfig, RsrConfig, SftStageConfig, StageConfig
 from ...training.data.preview import TaskPreview
 from ...training.run.branch import earlier_names
 
@@ -17,7 +16,7 @@ def describe_plan(recipe: Recipe, tasks: TaskPreview, memory: Sequence[str]) -> 
         "Plan, with an evaluation after every stage that trains:",
         *_tasks(recipe, tasks),
         f"  base: evaluation only{f', of {recipe.run.branch_from}' if recipe.run.branch_from else ''}",
-        *(f"  {name}: {_describe(stage)}" for name, stage in zip(names, recipe.stages, strict=True)),
+        *(f"  {name}: {stage.describe()}" for name, stage in zip(names, recipe.stages, strict=True)),
         *_steering(recipe),
         *memory,
     ]
@@ -48,27 +47,3 @@ def _steering(recipe: Recipe) -> list[str]:
         if limit
     ]
     return lines + [f"The run chooses among these stages until it has spent {' or '.join(limits)}."] * bool(limits)
-
-
-def _describe(stage: StageConfig) -> str:
-    if isinstance(stage, EvolveStageConfig):
-        return f"{stage.generations} more generations for {stage.which} lineages; no training"
-    if isinstance(stage, RigStageConfig):
-        return f"wrappers for up to {stage.max_tasks} tasks that are always or never solved; no training"
-    if isinstance(stage, SftStageConfig):
-        return f"SFT on {', '.join(stage.data)}, {stage.epochs} epochs"
-    if isinstance(stage, RsrConfig):
-        scaffolds = ", ".join(dict.fromkeys(stage.discovery.scaffolds))
-        found = f"up to {stage.discovery.attempts} attempts{' by the teacher' * stage.discovery.teacher} ({scaffolds})"
-        imported = "".join(f", successes from {name}" for name in stage.discovery.imported)
-        rewriting = f"runbooks by {stage.rewrite.planner}" if stage.rewrite.enabled else "no rewriting"
-        return f"{found}{imported}, {rewriting}, then SFT"
-    steps = f"{stage.steps} steps of {stage.tasks_per_step * stage.rollouts_per_task} episodes, reward {stage.reward}"
-    if stage.advantage == "grpo":
-        return f"{steps}, no critic"
-    critic = (
-        f"a new critic after {stage.critic.warmup_steps} warm-up steps"
-        if stage.critic.cold_start
-        else "the carried critic"
-    )
-    return f"{steps}, with {critic}; the first {stage.critic.calibration_steps} train only the critic"

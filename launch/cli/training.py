@@ -48,7 +48,7 @@ def train(
 
         opened: list[Path] = []
         try:
-            stages = runner.train(recipe, sources, hardware, progress, lambda run: opened.append(run.path))
+            stages = runner.train(recipe, sources, hardware, progress, lambda run: opened.append(run.path)).stages
         except Stopped as stop:
             if hardware.ranks.is_main_process:
                 say(f"stopped by {signal.Signals(stop.number).name}; the same command goes on from here")
@@ -59,7 +59,7 @@ def train(
     if not hardware.ranks.is_main_process:
         return
     tables.show_stages(stages)
-    if actor := stages[-1]["actor"]:
+    if actor := stages[-1].actor:
         say(f"the trained model is in {Path(recipe.run.dir) / actor}")
 
 

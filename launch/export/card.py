@@ -11,11 +11,14 @@ import yaml
 from ...configs.redaction import redact
 from ...configs.stages import RsrConfig
 from ...training.evaluation.limits import limits_met
+from ...training.run.records import Gain, Rate, StageRecord
 from .serving import Serving
-from .source import Finished, Gain, Rate, StoredRun, checked
+from .source import StoredRun, checked
 
 
-def model_card(source: StoredRun, history: Sequence[Finished], stage: Finished, serving: Serving, dtype: str) -> str:
+def model_card(
+    source: StoredRun, history: Sequence[StageRecord], stage: StageRecord, serving: Serving, dtype: str
+) -> str:
     base, on_hub = source.base_model
     results = [
         {
@@ -47,7 +50,7 @@ def model_card(source: StoredRun, history: Sequence[Finished], stage: Finished, 
         history=[(each, list(_method(source, each))) for each in history],
         later=[each.name for each in source.finished[len(history) :]],
         parent=recipe.run.branch_from and Path(recipe.run.branch_from).name,
-        builtin=recipe.tasks.path == ["builtin"] and not (recipe.tasks.test_path or recipe.tasks.suites),
+        builtin=recipe.tasks.path == ("builtin",) and not (recipe.tasks.test_path or recipe.tasks.suites),
         lora=bool(recipe.model.lora),
         repeated=stage.eval.episodes > stage.eval.n,
         limits=limits_met(stage.eval.limits),
@@ -62,7 +65,7 @@ def without_paths(text: str) -> str:
     return re.sub(r"(?<![\w.-])(?:\w+:/|~|\.{1,2})?/(?:[^\s/]*/)*", "", redact(text))
 
 
-def _method(source: StoredRun, stage: Finished) -> Iterator[str]:
+def _method(source: StoredRun, stage: StageRecord) -> Iterator[str]:
     """Sentences on what a stage did."""
     config = source.config_of(stage.name)
     kind = config.get("kind")

@@ -14,13 +14,13 @@ from ...configs.schema import RolloutConfig
 from ...configs.tasks import EvalConfig
 from ...envs.dedup.fingerprints import FILE as FINGERPRINTS
 from ...envs.dedup.fingerprints import read_fingerprints
-from ...envs.storage import write_record
 from ...training.rollout.template import ChatTemplate
 from ...training.run.checksums import CHECKSUMS, checksum_of
+from ...training.run.records import Checksums, ModelStamp, StageRecord
 from ...training.run.run_dir import shared_settings
 from .card import model_card, without_paths
 from .serving import Serving
-from .source import Finished, StoredRun
+from .source import StoredRun, checked
 
 _INDEX = "model.safetensors.index.json"
 # Only what is named here is copied, so neither code nor a pickle travels with the model.
@@ -43,19 +43,11 @@ class _Settings(BaseModel):
     sandbox: SandboxConfig = SandboxConfig()
 
 
-class _Stamp(BaseModel):
-    settings: _Settings = _Settings()
-
-
-class _Seal(BaseModel):
-    crc32: dict[str, int]
-
-
 def write_model(source: StoredRun, only: str | None, folder: Path) -> dict[str, Any]:
     """Returns the stage whose model it is, and the protocol that it was trained on."""
     history, stage = _choose(source, only)
     actor = str(stage.actor)
-    settings = source.read(f"{actor}/termrise.json", _Stamp).settings
+    settings = checked(_Settings, source.read(f"{actor}/termrise.json", ModelStamp).settings, source.inside(actor))
     _copy(source, actor, folder)
     _check_weights(folder, source.inside(actor))
     _check_sums(source, actor, folder)
@@ -64,7 +56,7 @@ def write_model(source: StoredRun, only: str | None, folder: Path) -> dict[str, 
     tokens = {name: getattr(template.tokenizer, name) for name in ("bos_token_id", "pad_token_id")}
     _write_json(folder / "generation_config.json", {**sampling, **tokens, "eos_token_id": sorted(template.end_ids)})
     kept, taught_by = shared_settings(settings), list(map(without_paths, stage.taught_by))
-    write_record(folder / "termrise.json", {"role": "actor", "settings": kept, "taught_by": taught_by})
+    ModelStamp(role="actor", settings=kept, taught_by=taught_by).write(folder / "termrise.json")
     source.find(f"{actor}/{FINGERPRINTS}")  # which refuses a link that leads out of the run
     read_fingerprints(source.inside(actor)).write(folder)
     serving = Serving(
@@ -84,7 +76,7 @@ def write_model(source: StoredRun, only: str | None, folder: Path) -> dict[str, 
     return {"stage": stage.name, "protocol": settings.rollout.protocol}
 
 
-def _choose(source: StoredRun, only: str | None) -> tuple[list[Finished], Finished]:
+def _choose(source: StoredRun, only: str | None) -> tuple[list[StageRecord], StageRecord]:
     """The stages up to the one that was asked for, and of them the one that made its model."""
     source.stage_names(only)
     names = [stage.name for stage in source.finished]
@@ -139,8 +131,8 @@ def _check_weights(folder: Path, origin: Path) -> None:
 
 def _check_sums(source: StoredRun, actor: str, folder: Path) -> None:
     """Of the copied weights, if the run recorded any."""
-    seal = f"{actor}/{CHECKSUMS}"
-    recorded = source.read(seal, _Seal).crc32 if source.find(seal) else {}
+    name = f"{actor}/{CHECKSUMS}"
+    recorded = source.read(name, Checksums).crc32 if source.find(name) else {}
     for path in (path for path in folder.glob("*.safetensors") if path.name in recorded):
         if checksum_of(path) != recorded[path.name]:
             origin = source.inside(actor) / path.name

@@ -5,101 +5,21 @@ import logging
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Any, TypeVar
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from ...configs.errors import UserError, suggest
 from ...configs.model import split_revision
 from ...configs.redaction import masked
+from ...configs.schema import Recipe
 from ...envs.logs.content import Unusable, validated
 from ...envs.storage import FORMAT_VERSION, read_record
+from ...training.models.revision import PinnedModel
+from ...training.run.records import STAGE_NAME, RunRecord, StageStart, Summary
 
 M = TypeVar("M", bound=BaseModel)
 _log = logging.getLogger(__name__)
-_STAGE_NAME = r"[A-Za-z0-9][A-Za-z0-9_-]{0,49}"
-
-
-class Rate(BaseModel):
-    pass_rate: float
-    n: int
-    ci95: tuple[float, float]
-    errors: int = 0
-
-
-class Gain(BaseModel):
-    gain: float
-    ci95: tuple[float, float]
-    p: float
-
-
-class Suite(Rate):
-    vs_base: Gain | None = None
-
-
-class Measured(Suite):
-    splits: dict[str, Rate] = {}
-    suites: dict[str, Suite] = {}
-    limits: dict[str, int] = {}
-    episodes: int = 0
-
-
-class Finished(BaseModel):
-    name: Annotated[str, Field(pattern=f"^{_STAGE_NAME}$")]
-    actor: str | None = None
-    evaluated: bool = True
-    rolled_back: bool = False
-    taught_by: list[str] = []
-    eval: Measured
-
-
-class _Summary(BaseModel):
-    stages: list[Finished]
-
-
-class _Model(BaseModel):
-    name: str
-    precision: str = "auto"
-    lora: dict[str, Any] | None = None
-
-
-class _Run(BaseModel):
-    branch_from: str | None = None
-
-
-class _Rollout(BaseModel):
-    protocol: str = "bash"
-
-
-class _Rig(BaseModel):
-    use_reference: bool = False
-
-
-class _Tasks(BaseModel):
-    path: list[str] = []
-    test_path: list[str] = []
-    suites: dict[str, Any] = {}
-
-
-class StoredRecipe(BaseModel):
-    """Only the keys that an export speaks of, so that it does not depend on the rest still being valid."""
-
-    model: _Model
-    run: _Run = _Run()
-    rollout: _Rollout = _Rollout()
-    rig: _Rig = _Rig()
-    tasks: _Tasks = _Tasks()
-    stages: list[dict[str, Any]] = []
-
-
-class _Commit(BaseModel):
-    commit: str = Field(pattern=r"^[0-9a-f]{40}$")
-
-
-class _Record(BaseModel):
-    id: str
-    recipe: StoredRecipe
-    precision: dict[str, str] = {}
 
 
 class StoredRun:
@@ -107,12 +27,12 @@ class StoredRun:
         self.path = path.expanduser().resolve()
         if not self.find("run.json"):
             raise UserError(f"{path}: is not a termrise run, since it has no run.json; give the folder of run.dir")
-        record = self.read("run.json", _Record)
-        masked(read_record(self.path / "run.json")["recipe"])  # an older run has its secrets, which `redact` must know
-        self.id, self.recipe = record.id, record.recipe
-        asked = record.recipe.model.precision
+        record = self.read("run.json", RunRecord)
+        masked(record.recipe)  # an older run has its secrets, which `redact` must know
+        self.id, self.recipe = record.id, checked(Recipe, record.recipe, self.path / "run.json")
+        asked = self.recipe.model.precision
         self.in_fp32 = asked == "fp32" or (asked == "auto" and record.precision.get("cpu") == "float32")
-        self.finished = self.read("summary.json", _Summary).stages if self.find("summary.json") else []
+        self.finished = self.read("summary.json", Summary).stages if self.find("summary.json") else []
         self.skipped = 0
 
     @property
@@ -124,12 +44,12 @@ class StoredRun:
 
     @property
     def base_commit(self) -> str:
-        return self.read("model.json", _Commit).commit if self.find("model.json") else ""
+        return self.read("model.json", PinnedModel).commit if self.find("model.json") else ""
 
     def stage_names(self, only: str | None) -> list[str]:
         """The finished stages in their order, and then any that is under way."""
         names = [stage.name for stage in self.finished]
-        begun = sorted(entry.name for entry in self.inside("stages").glob("*") if re.fullmatch(_STAGE_NAME, entry.name))
+        begun = sorted(entry.name for entry in self.inside("stages").glob("*") if re.fullmatch(STAGE_NAME, entry.name))
         names = list(dict.fromkeys(names + begun))
         if only is not None and only not in names:
             raise UserError(f'--stage: {self.path} has no stage "{only}"; {suggest(only, names)}')
@@ -137,11 +57,7 @@ class StoredRun:
 
     def config_of(self, name: str) -> dict[str, Any]:
         """A stage's recipe keys."""
-        if path := self.find(f"stages/{name}/stage.json"):
-            return config if isinstance(config := read_record(path).get("config"), dict) else {}
-        kind, _, number = name.rpartition("-")
-        alike = [stage for stage in self.recipe.stages if stage.get("kind") == kind]
-        return alike[int(number) - 1] if number.isdecimal() and 0 < int(number) <= len(alike) else {}
+        return self.read(f"stages/{name}/stage.json", StageStart).config or {}
 
     def inside(self, relative: str) -> Path:
         try:

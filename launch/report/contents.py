@@ -1,6 +1,7 @@
 """All that a report says, as plain data."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +9,11 @@ import yaml
 
 from ...configs.redaction import masked
 from ...training.evaluation.limits import LIMITS
+from ...training.run.records import Alarm, Decision, Passed, RunRecord, StageRecord, StageStart, Summary
 from .files import RunFiles
 from .growth import describe_lineages, describe_rigging
 from .metrics import Metrics
-from .records import Alarm, Decision, Passed, Pool, Run, Stage, StageKeys, Step, Summary
+from .rows import MetricsRow, PoolRows
 from .sample import Budget, sample_episodes
 
 
@@ -26,10 +28,10 @@ def describe(paths: Sequence[Path]) -> dict[str, Any]:
 
 
 def _describe_run(files: RunFiles, budget: Budget) -> dict[str, Any]:
-    run = files.record("run.json", Run, vital=True) or Run(id="", recipe={})
+    run = files.record("run.json", RunRecord, vital=True) or RunRecord(id="", recipe={})
     recipe = masked(run.recipe)  # first, so that its secrets are known wherever else an older run has them
     summary = files.record("summary.json", Summary, vital=True) or Summary()
-    metrics = Metrics(files.rows("metrics.jsonl", Step))
+    metrics = Metrics(files.rows("metrics.jsonl", MetricsRow))
     finished, folders = [stage.name for stage in summary.stages], files.folders("stages")
     begun = list(dict.fromkeys([*finished, *metrics.stages, *folders]))
     names = [name for name in begun if name in folders]  # so a name is never a path
@@ -39,10 +41,10 @@ def _describe_run(files: RunFiles, budget: Budget) -> dict[str, Any]:
     return {
         "id": run.id,
         "model": str(model.get("name", "")) if isinstance(model, dict) else "",
-        "stages": [stage.model_dump(exclude={"pool"}) for stage in summary.stages],
+        "stages": [stage.model_dump(exclude={"actor", "critic", "pool"}) for stage in summary.stages],
         "final": measured[-1] if measured else None,
         "unfinished": [name for name in begun if name not in finished],
-        "ended": summary.ended and summary.ended.model_dump(),
+        "ended": summary.ended and asdict(summary.ended),
         **metrics.record(),
         "decisions": _notices(files, names, "decisions", Decision),
         "alarms": _notices(files, names, "alarms", Alarm),
@@ -53,17 +55,17 @@ def _describe_run(files: RunFiles, budget: Budget) -> dict[str, Any]:
         "stage_keys": [
             {"stage": name, "keys": _yaml(masked(record.config))}
             for name in names
-            if (record := files.record(f"stages/{name}/stage.json", StageKeys)) and record.config
+            if (record := files.record(f"stages/{name}/stage.json", StageStart)) and record.config
         ],
     }
 
 
 def _notices(files: RunFiles, stages: Sequence[str], name: str, kind: type[Decision | Alarm]) -> list[dict[str, Any]]:
-    return [{"stage": s, **row.model_dump()} for s in stages for row in files.rows(f"stages/{s}/{name}.jsonl", kind)]
+    return [{"stage": s, **asdict(row)} for s in stages for row in files.rows(f"stages/{s}/{name}.jsonl", kind)]
 
 
-def _pool(files: RunFiles, stages: Sequence[Stage]) -> Pool | None:
-    return files.record(stages[-1].pool, Pool) if stages and stages[-1].pool else None
+def _pool(files: RunFiles, stages: Sequence[StageRecord]) -> PoolRows | None:
+    return files.record(stages[-1].pool, PoolRows) if stages and stages[-1].pool else None
 
 
 def _differences(readers: Sequence[RunFiles], runs: Sequence[dict[str, Any]]) -> list[dict[str, Any] | None]:

@@ -1,18 +1,19 @@
 """Reads a run directory that may be live, damaged or someone else's, and never leaves it."""
 
+import functools
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from ...configs.errors import UserError
-from ...envs.storage import FORMAT_VERSION, NewerFormat
-from .records import Record
+from ...envs.storage import FORMAT_VERSION, NewerFormat, first_problem
 
-R = TypeVar("R", bound=Record)
+R = TypeVar("R")
+_adapter: Callable[[Any], TypeAdapter[Any]] = functools.cache(TypeAdapter)
 _DECODER = json.JSONDecoder(parse_constant=lambda _: None)
 _TOKENS = b', "segments": ['
 
@@ -98,10 +99,9 @@ class RunFiles:
                 f"{self.path / name}: has format version {version} and this termrise reads {FORMAT_VERSION}; upgrade it"
             )
         try:
-            return kind.model_validate(record)
+            return _adapter(kind).validate_python(record)
         except ValidationError as error:
-            first = error.errors()[0]
-            raise ValueError(f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+            raise ValueError(first_problem(error)) from None
 
     def _find(self, name: str) -> Path | None:
         """Plain files only, since a pipe would never end."""

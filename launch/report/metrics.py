@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from .records import Step
+from .rows import MetricsRow
 
 MAX_POINTS = 400
 _AXES = {
@@ -75,7 +75,7 @@ class _Axis:
 
 
 class Metrics:
-    def __init__(self, steps: Iterable[Step]) -> None:
+    def __init__(self, steps: Iterable[MetricsRow]) -> None:
         self._axes: dict[str, _Axis] = defaultdict(_Axis)
         self._funnels: dict[str, dict[str, float]] = {}
         self._seconds: dict[str, dict[str, float]] = {}
@@ -86,7 +86,7 @@ class Metrics:
     def stages(self) -> list[str]:
         return list(self._seconds)
 
-    def _add(self, step: Step) -> None:
+    def _add(self, step: MetricsRow) -> None:
         seconds, numbers = self._seconds.setdefault(step.stage, defaultdict(float)), {}
         for key, value in (step.model_extra or {}).items():
             if key == "step" or not isinstance(value, int | float) or abs(value) > 1e300:

@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any, TypeVar
 
+from ...configs.redaction import redact
 from ...envs.seeds import derive_seed
+from ...envs.trajectory import Turn, Verdict
 from .files import RunFiles
-from .records import Episode, Graded, Heading, Turn
+from .rows import EpisodeHeading, EpisodeRow
 from .text import MAX_CHARACTERS, cut, embeddable
 
 T = TypeVar("T")
@@ -56,7 +58,7 @@ def sample_episodes(
     tampered = 0
     for stage in stages:
         for source in ("episodes", "eval"):
-            for number, (offset, row) in enumerate(files.placed_rows(_Place(stage, source, 0).file, Heading)):
+            for number, (offset, row) in enumerate(files.placed_rows(_Place(stage, source, 0).file, EpisodeHeading)):
                 stratum = stage, source, row.verdict.outcome
                 counts[stratum] += 1
                 tampered += row.verdict.tampered
@@ -98,7 +100,7 @@ def _take(
     for places in _in_turn(strata):
         if len(taken) == most or room_bytes <= 0:
             break
-        rows = [(place, files.row_at(place.file, place.offset, Episode)) for place in places]
+        rows = [(place, files.row_at(place.file, place.offset, EpisodeRow)) for place in places]
         if len(shown := [_shown(place, row) for place, row in rows if row]) == len(places):
             taken.append((places, shown))
             room_bytes -= len(embeddable(shown))
@@ -109,7 +111,7 @@ def _in_turn(strata: Iterable[Sequence[T]]) -> Iterator[T]:
     return (item for items in zip_longest(*strata) for item in items if item is not None)
 
 
-def _shown(place: _Place, episode: Episode) -> dict[str, Any]:
+def _shown(place: _Place, episode: EpisodeRow) -> dict[str, Any]:
     values = episode.values if episode.values and len(episode.values) == len(episode.turns) else None
     numbers = list(range(len(episode.turns)))
     if len(numbers) > MAX_TURNS:
@@ -117,23 +119,26 @@ def _shown(place: _Place, episode: Episode) -> dict[str, Any]:
     return {
         "stage": place.stage,
         "source": place.source,
-        **episode.model_dump(include={"task", "family", "split", "scaffold", "stop", "wrappers", "step", "reward"}),
+        **{
+            key: getattr(episode, key)
+            for key in ["task", "family", "split", "scaffold", "stop", "wrappers", "step", "reward"]
+        },
         **_verdict(episode.verdict),
         "instruction": cut(episode.instruction, 2 * MAX_CHARACTERS),
         "turns": [_turn(n + 1, episode.turns[n], values[n] if values else None) for n in numbers],
     }
 
 
-def _verdict(verdict: Graded) -> dict[str, Any]:
+def _verdict(verdict: Verdict) -> dict[str, Any]:
     """The failed checks come first. A pass keeps less of the output, which then says little."""
     checks = sorted(verdict.checks, key=lambda check: check.passed)[:MAX_CHECKS]
     present = {
         "checks": [[cut(check.name, MAX_NAME), check.passed] for check in checks],
-        "output": cut(verdict.output, MAX_CHARACTERS // 4 if verdict.outcome == "pass" else MAX_CHARACTERS),
+        "output": cut(redact(verdict.output), MAX_CHARACTERS // 4 if verdict.outcome == "pass" else MAX_CHARACTERS),
         "tampered": verdict.tampered,
     }
-    always = verdict.model_dump(include={"outcome", "passed", "total"}) | {"reason": cut(verdict.reason)}
-    return always | {key: part for key, part in present.items() if part}
+    always = {"outcome": verdict.outcome, "passed": verdict.passed, "total": verdict.total}
+    return always | {"reason": cut(redact(verdict.reason))} | {key: part for key, part in present.items() if part}
 
 
 def _turn(number: int, turn: Turn, value: float | None) -> dict[str, Any]:

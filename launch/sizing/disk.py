@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ...configs.schema import Recipe
-from ...configs.stages import EvolveStageConfig, RigStageConfig, RprConfig, StageConfig
+from ...configs.stages import RprConfig, StageConfig
 from .shape import Shape
 
 _CHECKPOINT_BYTES = 12  # a trained weight and Adam's two moments, in fp32
@@ -29,7 +29,7 @@ def estimate_sizes(recipe: Recipe, shape: Shape) -> Sizes:
         above = max(0, layers - model.freeze_layers)
         return above * adapter if lora else above * layer + (0 if model.freeze_embeddings else embeddings)
 
-    critics = [stage.critic for stage in recipe.stages if isinstance(stage, RprConfig) and stage.advantage == "gae"]
+    critics = [stage.critic for stage in recipe.stages if isinstance(stage, RprConfig) and stage.uses_critic]
     layers = min(critics[0].layers or shape.layers, shape.layers) if critics else 0
     return Sizes(
         actor_bytes=size * shape.parameters + 4 * adapter * shape.layers,
@@ -41,18 +41,12 @@ def estimate_sizes(recipe: Recipe, shape: Shape) -> Sizes:
 
 def model_bytes(stage: StageConfig, sizes: Sizes) -> float:
     """What a finished stage leaves."""
-    return (
-        0
-        if isinstance(stage, EvolveStageConfig | RigStageConfig)
-        else sizes.actor_bytes + _critics(stage) * sizes.critic_bytes
-    )
+    return stage.trains * (sizes.actor_bytes + stage.uses_critic * sizes.critic_bytes)
 
 
 def checkpoint_bytes(stage: StageConfig, sizes: Sizes) -> float:
     """Of one checkpoint."""
-    if isinstance(stage, EvolveStageConfig | RigStageConfig):
-        return 0
-    return _CHECKPOINT_BYTES * (sizes.actor_trained + _critics(stage) * sizes.critic_trained)
+    return stage.trains * _CHECKPOINT_BYTES * (sizes.actor_trained + stage.uses_critic * sizes.critic_trained)
 
 
 def checkpoints_at_peak(recipe: Recipe) -> int:
@@ -67,7 +61,3 @@ def weight_bytes(recipe: Recipe, sizes: Sizes) -> tuple[float, float]:
         kept += model_bytes(stage, sizes)
         peak = max(peak, kept + checkpoints_at_peak(recipe) * checkpoint_bytes(stage, sizes))
     return kept, peak
-
-
-def _critics(stage: StageConfig) -> int:
-    return int(isinstance(stage, RprConfig) and stage.advantage == "gae")

@@ -64,7 +64,7 @@ def _model_bytes(recipe: Recipe, shape: Shape, ranks: int) -> tuple[float, float
         return trained, whole - trained
 
     models = [split(1, shape.parameters - shape.layer_parameters)]
-    for critic in [stage.critic for stage in rprs if stage.advantage == "gae"][:1]:
+    for critic in [stage.critic for stage in rprs if stage.uses_critic][:1]:
         trained, frozen = split(min(1, (critic.layers or shape.layers) / shape.layers), shape.embedding)
         models.append((trained, 0 if lora else frozen))
     if any(stage.kl_coef for stage in rprs):

@@ -127,9 +127,8 @@ def _work(stage: StageConfig, recipe: Recipe, tasks: int, families: int, pilot: 
 
 
 def _rpr(stage: RprConfig, pilot: Pilot) -> tuple[float, float]:
-    batch, has_critic = stage.tasks_per_step * stage.rollouts_per_task, stage.advantage == "gae"
-    steps = stage.steps + (stage.critic.warmup_steps if has_critic and stage.critic.cold_start else 0)
-    actor_steps = stage.steps - (stage.critic.calibration_steps if has_critic else 0)
+    batch, phases = stage.tasks_per_step * stage.rollouts_per_task, stage.phases(stage.critic.cold_start)
+    steps, actor_steps, has_critic = len(phases), phases.count("ppo"), stage.uses_critic
     playing = steps * batch * pilot.episode_s
     updating = has_critic * steps * batch * pilot.critic_s + actor_steps * (batch * pilot.actor_s + pilot.sync_s)
     return steps * batch, max(playing, updating) if stage.max_staleness else playing + updating

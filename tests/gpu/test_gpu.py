@@ -39,7 +39,7 @@ def test_the_in_process_sampler_follows_the_trainer(kind, tmp_path):
     folder = save_tiny(kind, tmp_path)
     model, sampler = actor_from(folder, CUDA), InProcessSampler(load_model(folder, CUDA.dtype).cuda(), 256, False)
     disturb(model)
-    sampler.load(Weights(model, CUDA.ranks))
+    sampler.load(Weights(model, CUDA.ranks), sampler.version + 1)
     assert logprob_gaps(model, sampled_episodes(sampler, [[5, 6, 7], [5, 6, 8]]), CUDA).mean() < 0.1
 
 

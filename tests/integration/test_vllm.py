@@ -53,7 +53,7 @@ def follows(sampler, model, hardware, close=CLOSE):
         assert gap(sampler, model, hardware) < close
         disturb(model)
         assert gap(sampler, model, hardware) > FAR
-        sampler.load(Weights(model, hardware.ranks))
+        sampler.load(Weights(model, hardware.ranks), sampler.version + 1)
     return gap(sampler, model, hardware) < close
 
 
@@ -118,7 +118,7 @@ class TestServersThatTermriseStarts:
         disturb(model)
         thread.start()
         time.sleep(0.5)
-        sampler.load(Weights(model, cpu.ranks))
+        sampler.load(Weights(model, cpu.ranks), sampler.version + 1)
         thread.join()
         gaps, versions = logprob_gaps(model, [with_reply([5, 6], replies[0])], cpu), replies[0].versions
         assert len(versions) == 1500
@@ -130,13 +130,13 @@ class TestServersThatTermriseStarts:
         with sampler.asleep():
             assert httpx.get(f"{sampler._replicas[0].url}/is_sleeping").json()["is_sleeping"]
             disturb(model)
-            sampler.load(Weights(model, cpu.ranks))
+            sampler.load(Weights(model, cpu.ranks), sampler.version + 1)
         assert gap(sampler, model, cpu) < CLOSE
 
     def test_a_dead_server_is_restarted_with_the_present_weights_and_then_named(self, pair, cpu):
         sampler, model = pair
         disturb(model)
-        sampler.load(Weights(model, cpu.ranks))
+        sampler.load(Weights(model, cpu.ranks), sampler.version + 1)
         replica = sampler._replicas[1]
         processes = processes_of(replica.server)
         next(process for process in processes if "--model" in process.cmdline()).kill()

@@ -10,11 +10,10 @@ import pytest
 from scripted import chat_server
 from termrise.configs.errors import UserError
 from termrise.envs.digests import digest
-from termrise.envs.storage import read_record, write_record
+from termrise.envs.storage import append_records, read_record, write_record
 from termrise.envs.tasks.read import read_task
 from termrise.launch.cli.evaluation import compare, evaluate
 from termrise.training.evaluation.versions import version_of
-from termrise.training.run.run_dir import append_records
 
 SOLVES = "```bash\necho 42 > /app/out\n```"
 HARBOR_PYTHON = Path(__file__).parents[2] / "build/harbor/bin/python"

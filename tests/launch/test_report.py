@@ -8,12 +8,11 @@ import pytest
 from reports import MARKUP, data_of, episode, write_run
 
 from termrise.configs.errors import UserError
-from termrise.envs.storage import read_record, write_record
+from termrise.envs.storage import append_records, read_record, write_record
 from termrise.launch.report.files import RunFiles
 from termrise.launch.report.metrics import MAX_POINTS
 from termrise.launch.report.page import write_report
 from termrise.launch.report.sample import MAX_TURNS, Budget, sample_episodes
-from termrise.training.run.run_dir import append_records
 
 
 @pytest.fixture
@@ -131,7 +130,7 @@ def test_a_newer_format_is_refused_by_name_and_the_last_report_stays(run, name):
 
 
 def test_a_damaged_summary_is_refused_with_its_key(run):
-    write_record(run / "summary.json", {"stages": [{"name": "base", "seconds": "long"}]})
+    write_record(run / "summary.json", {"stages": [{"name": "base", "kind": "base", "seconds": "long"}]})
     with pytest.raises(UserError, match=r"summary\.json: damaged.*stages\.0\.seconds"):
         write_report([run])
 
@@ -150,7 +149,9 @@ def test_nothing_outside_the_run_is_read_and_nothing_in_it_is_run(run, tmp_path,
     outside = write_run(tmp_path / "outside")
     append_records(outside / "stages/base/episodes.jsonl", [episode("private", "pass")])
     summary = read_record(run / "summary.json")
-    summary["stages"][0]["name"] = "../../outside/stages/base"
+    write_record(run / "summary.json", {"stages": [summary["stages"][0] | {"name": "../../outside/stages/base"}]})
+    with pytest.raises(UserError, match=r"stages\.0\.name"):
+        write_report([run])
     summary["stages"][-1]["pool"] = str(outside / "stages/rsr-1/pool.json")
     write_record(run / "summary.json", summary)
     (run / "stages/linked").symlink_to(outside / "stages/base")

@@ -4,9 +4,8 @@ import pytest
 from reports import MARKUP, episode, write_run
 
 from benchmarks.report import open_browser
-from termrise.envs.storage import write_record
+from termrise.envs.storage import append_records, write_record
 from termrise.launch.report.page import write_report
-from termrise.training.run.run_dir import append_records
 
 pytestmark = pytest.mark.integration
 

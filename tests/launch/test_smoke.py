@@ -12,8 +12,8 @@ from scripted import MODEL, episode, read_lines
 from termrise.configs.loader import load_recipe
 from termrise.envs.trajectory import Verdict
 from termrise.rewards.functions import REWARDS, FamilyStatistics
+from termrise.training.algorithms.advantages import explained_variance
 from termrise.training.algorithms.batch import Batch
-from termrise.training.algorithms.maths import explained_variance
 from termrise.training.models.critic import Critic
 from termrise.training.models.hardware import open_hardware
 from termrise.training.models.packing import Packer

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from termrise.configs.errors import UserError
 from termrise.configs.loader import load_recipe
 from termrise.envs.trajectory import Verdict
-from termrise.rewards.divisors import Divisors, fix_counts
+from termrise.rewards.divisors import Divisors
 from termrise.rewards.functions import REWARDS, FamilyStatistics
 from termrise.rewards.scorer import Scorer
 from termrise.training.data.intake import warn_without_checks
@@ -76,11 +76,11 @@ def test_tampering_gets_the_lowest_of_a_users_rewards(mine):
 
 
 def test_a_familys_divisor_is_fixed_once_its_counts_arrive():
-    fixed = {}
-    fix_counts(fixed, {"a": [4], "b": [0], "c": [1]}, "ab")
-    assert [Divisors(fixed, {}).of(family).divisor for family in "ab"] == [4, 4]
-    fix_counts(fixed, {"a": [4, 90], "b": [0, 7], "c": [1, 11]}, "abc")
-    assert [Divisors(fixed, {}).of(family).divisor for family in "abc"] == [4, 7, 10]
+    divisors = Divisors({}, {})
+    divisors.measure({"a": [4], "b": [0], "c": [1]}, "ab")
+    assert [divisors.of(family).divisor for family in "ab"] == [4, 4]
+    divisors.measure({"a": [4, 90], "b": [0, 7], "c": [1, 11]}, "abc")
+    assert [divisors.of(family).divisor for family in "abc"] == [4, 7, 10]
 
 
 @pytest.mark.parametrize(

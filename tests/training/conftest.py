@@ -4,11 +4,10 @@ from functools import partial
 import pytest
 
 from scripted import ScriptedSampler
-from stages import solver
+from stages import context_of, solver
 from termrise.configs.sandbox import SandboxConfig
 from termrise.configs.schema import Recipe, RolloutConfig
 from termrise.envs.pool.pool import Pool
-from termrise.envs.progress import no_progress
 from termrise.envs.wrappers.stack import open_env
 from termrise.training.ranks import Ranks
 from termrise.training.rollout.loop import Job
@@ -16,9 +15,6 @@ from termrise.training.rollout.messages import Sampling
 from termrise.training.rollout.policy import TokenPolicy
 from termrise.training.rollout.stream import Rollouts
 from termrise.training.rollout.template import ChatTemplate
-from termrise.training.run.metrics import MetricsLogger
-from termrise.training.run.wandb_logger import WandbLogger
-from termrise.training.stage import StageContext
 
 
 @pytest.fixture
@@ -35,7 +31,7 @@ def play(tokenizer, make_task):
 
 @pytest.fixture
 def make_context(tmp_path, make_task, tokenizer, tiny_folder, cpu):
-    def make(stage, replies=solver, tokenizer=tokenizer, held_out=(), tasks=(), **keys):
+    def make(stage, replies=solver, tokenizer=tokenizer, held_out=(), tasks=(), folder=tmp_path, **keys):
         recipe = Recipe(model={"name": str(tiny_folder)}, stages=[stage], wandb={"mode": "disabled"}, **keys)
         files = {
             "task.toml": "[metadata]\nhints = ['echo']",
@@ -46,12 +42,9 @@ def make_context(tmp_path, make_task, tokenizer, tiny_folder, cpu):
         rollouts = stack.enter_context(
             closing(Rollouts(recipe.rollout, policy, partial(open_env, config=recipe.sandbox), cpu.ranks))
         )
-        tracker = MetricsLogger(
-            tmp_path / "metrics.jsonl", (), WandbLogger(recipe.wandb, tmp_path, "", {}), no_progress
-        )
         tasks = tasks or [make_task(files)]
         pool = Pool(tasks, {task.name: 0 for task in tasks}, recipe.pool)
-        return StageContext("stage", tmp_path, recipe, cpu, pool, rollouts, tracker, {"test": held_out})
+        return context_of(recipe, folder, cpu, rollouts, pool, held_out)
 
     with ExitStack() as stack:
         yield make

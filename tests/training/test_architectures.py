@@ -34,7 +34,7 @@ def test_sampler_trainer_and_saved_critic_agree(kind, lora, cpu, tmp_path):
     sampler = InProcessSampler(load_model(folder, torch.float32), 256, False)
     disturb(model)
     assert logprob_gaps(model, sampled_episodes(sampler, PROMPTS), cpu).max() > 1e-2
-    sampler.load(Weights(model, cpu.ranks))
+    sampler.load(Weights(model, cpu.ranks), sampler.version + 1)
     batch = Batch(sampled_episodes(sampler, PROMPTS), Packer(64 if packs else 0, cpu.device))
     trained = batch.predict(lambda pack: Actor(model, cpu)(pack)[0])
     torch.testing.assert_close(trained, batch.sampler_logprobs, atol=1e-3, rtol=0)

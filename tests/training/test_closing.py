@@ -14,7 +14,7 @@ def test_closing_ends_work_that_has_lost_its_cancellation(monkeypatch):
             await asyncio.sleep(30)
         await asyncio.sleep(30)
 
-    monkeypatch.setattr(stream, "_CANCEL_AGAIN_S", 0.01)
+    monkeypatch.setattr("termrise.envs.concurrency._CANCEL_AGAIN_S", 0.01)
     rollouts, waiting = stream.Rollouts(RolloutConfig(), None, None, Ranks()), threading.Event()
     work = rollouts.in_background(deaf_once())
     waiting.wait()

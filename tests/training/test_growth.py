@@ -5,7 +5,7 @@ from itertools import count
 import pytest
 
 from scripted import read_lines
-from stages import EXIT, SOLVE, run
+from stages import EXIT, SOLVE, context_of, run
 from termrise.configs.schema import Recipe
 from termrise.configs.tasks import EvalConfig
 from termrise.envs.gate.admission import admit
@@ -96,12 +96,11 @@ def test_the_rig_stage_reuses_the_rollouts_of_training(make_context, tmp_path):
             return SOLVE
         return SOLVE if text.count("echo done") == 1 and "unavailable" in text and next(turns) % 2 else EXIT
 
-    trained = replace(make_context(RPR, reply), folder=tmp_path / "rpr-1")
-    trained.folder.mkdir()
-    (trained.folder / "metrics.jsonl").touch()
-    run(trained)
+    (tmp_path / "rpr-1").mkdir()
+    run(trained := make_context(RPR, reply, folder=tmp_path / "rpr-1"))
     context = make_context({"kind": "rig"}, reply, rig={"rollouts": 4, "wrappers": "fails-first"})
-    context = replace(context, pool=trained.pool, earlier=[trained.folder])
+    context = context_of(context.recipe, tmp_path, context.hardware, context.rollouts, trained.pool)
+    context = replace(context, earlier=[trained.folder])
     row = run(context)[1][-1]
     assert (row["accepted"], row["rollouts_reused"], row["rollouts"]) == (1, 4, 2 + 8)
     assert [str(wrapping) for wrapping in context.pool.draw(1, 0)[0].wrappers] == ["fails-first 0.5"]

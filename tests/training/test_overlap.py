@@ -16,7 +16,7 @@ from termrise.training.rollout.policy import TokenPolicy
 from termrise.training.rollout.sampler import Request
 from termrise.training.rollout.stream import Rollouts
 from termrise.training.samplers.in_process import InProcessSampler
-from termrise.training.stages.rpr.stage import RprStage
+from termrise.training.stages.rpr.queue import RolloutQueue
 from tiny_models import disturb, logprob_gaps, with_reply
 
 PPO = ["stages=[{kind: rpr, steps: 5, tasks_per_step: 2, actor_lr: 0.001, reward: 'scripted:effort', gamma: 0.9}]"]
@@ -25,14 +25,14 @@ CRITIC = "stages.0.critic={cold_start: true, warmup_steps: 0, calibration_steps:
 
 @pytest.mark.parametrize("bound", [0, 1, 2])
 def test_no_token_is_staler_than_the_bound_and_no_episode_is_dropped(bound, train, easy_recipe, tmp_path, monkeypatch):
-    def after_all_rollouts(stage, *arguments, original=RprStage._step, **options):
+    def after_all_rollouts(queue, number, original=RolloutQueue.collect):
         """The slowest trainer there can be, which makes every episode as stale as is allowed."""
-        loop = stage._context.rollouts._loop
+        episodes, loop = original(queue, number), queue._context.rollouts._loop._loop
         while any(task.get_coro().__name__ == "run" for task in asyncio.all_tasks(loop)):
             threading.Event().wait(0.01)
-        return original(stage, *arguments, **options)
+        return episodes
 
-    monkeypatch.setattr(RprStage, "_step", after_all_rollouts)
+    monkeypatch.setattr(RolloutQueue, "collect", after_all_rollouts)
     train(easy_recipe, *PPO, CRITIC, f"stages.0.max_staleness={bound}")
     rows = [row for row in read_lines(tmp_path / "run/metrics.jsonl") if row["phase"] == "ppo"]
     assert [row["staleness"] for row in rows] == [min(step, bound) for step in range(5)]
@@ -51,7 +51,7 @@ def test_a_reply_goes_on_under_new_weights_and_each_token_has_its_version(tiny, 
         reply = asyncio.create_task(sampler.sample(Request([5, 6], 60, frozenset(), 1.0, 1.0, 0)))
         while not (sampler._active and sampler._active[0].logprobs):
             await asyncio.sleep(0)
-        sampler.load(Weights(tiny, cpu.ranks))
+        sampler.load(Weights(tiny, cpu.ranks), sampler.version + 1)
         return await reply
 
     reply = asyncio.run(run())

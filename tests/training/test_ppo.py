@@ -10,8 +10,8 @@ import torch
 from scripted import episode
 from termrise.configs.model import ModelConfig
 from termrise.configs.stages import CriticConfig, RprConfig
+from termrise.training.algorithms.advantages import explained_variance, turn_gae
 from termrise.training.algorithms.batch import Batch
-from termrise.training.algorithms.maths import explained_variance, turn_gae
 from termrise.training.algorithms.update import update_actor, update_critic
 from termrise.training.models.actor import Actor, load_model
 from termrise.training.models.critic import Critic

@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 import signal
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
@@ -16,10 +16,12 @@ from benchmarks.kills import contents
 from scripted import read_lines
 from termrise.configs.errors import MachineError, UserError
 from termrise.configs.loader import load_recipe
+from termrise.envs.folders import claimed
 from termrise.training.models import optimiser_state
+from termrise.training.ranks import Ranks
 from termrise.training.rollout import stream
-from termrise.training.run.run_dir import open_run_dir
 from termrise.training.run.wandb_logger import WandbLogger
+from termrise.training.runner.resuming import open_run
 from termrise.training.stopping import Stopped
 
 LONGER = ["stages.0.sft={lr: 0.001, batch_size: 2, epochs: 2}", "stages.1.steps=3"]
@@ -178,15 +180,15 @@ def test_a_branch_goes_on_as_its_parent_did_with_its_critic_or_a_fresh_one(train
 
 def test_a_run_directory_is_never_shared_overwritten_or_changed_unawares(train, easy_recipe, tmp_path, caplog):
     def reopen(*overrides):
-        with open_run_dir(load_recipe(easy_recipe, overrides)) as run:
-            return run.under_way()
+        with ExitStack() as stack:
+            return open_run(stack, load_recipe(easy_recipe, overrides), Ranks()).under_way()
 
     with after_row(7):
         train(easy_recipe, EVERY_STEP)
-    with open_run_dir(load_recipe(easy_recipe)), pytest.raises(UserError, match="another process is running"):
+    with claimed(tmp_path / "run", "run", ""), pytest.raises(UserError, match="another process is running"):
         reopen()
     with caplog.at_level("INFO"):
-        assert reopen("stages.1.steps=9", "rollout.concurrency=3")["name"] == "rpr-1"
+        assert reopen("stages.1.steps=9", "rollout.concurrency=3").name == "rpr-1"
     assert "stages.1.steps: was 2, is 9" in caplog.text
     for key, message in (
         ("run.seed=1", r"run\.seed: was 0, is 1"),

@@ -89,7 +89,7 @@ def test_new_weights_replace_the_cache_and_raise_the_version():
     (before,) = sample(sampler, [request(context)])
     with torch.no_grad():
         model.model.layers[0].self_attn.v_proj.weight.neg_()
-    sampler.load(Weights(model, Ranks()))
+    sampler.load(Weights(model, Ranks()), sampler.version + 1)
     (after,) = sample(sampler, [request(context)])
     assert (set(before.versions), set(after.versions)) == ({0}, {1})
     assert after.logprobs.tolist() == pytest.approx(plain_logprobs(model, context, after), abs=1e-3)

@@ -53,7 +53,7 @@ def test_only_a_loss_beyond_chance_is_rolled_back(gained, lost, kind, p):
     assert (decision.kind, decision.numbers["p_worse"]) == (kind, pytest.approx(p))
 
 
-HEALTHY = {"phase": "ppo", "episodes": 100, "entropy": 0.6, "logprob_gap": 0.01, "explained_variance": 0.3}
+HEALTHY = {"step": 0, "phase": "ppo", "episodes": 100, "entropy": 0.6, "logprob_gap": 0.01, "explained_variance": 0.3}
 HEALTHY |= {"reward": 0.5, "pass_rate": 0.4, "errors": 1, "tampered": 0}
 
 
@@ -114,11 +114,11 @@ def test_a_ruinous_stage_is_rolled_back_with_its_critic_and_the_run_goes_on(stee
 
 
 def test_rpr_stops_when_it_stops_gaining_and_ends_on_its_best_checkpoint(steer, tmp_path, monkeypatch):
-    def ruinous_from_the_second_step(stage, step, *arguments, original=RprStage._step, **options):
-        stage._actor._optimizer.param_groups[0]["lr"] = 10 if step else 1e-6
+    def ruinous_from_the_second_step(stage, step, *arguments, original=RprStage.step, **options):
+        stage._ppo.actor._optimizer.param_groups[0]["lr"] = 10 if step else 1e-6
         return original(stage, step, *arguments, **options)
 
-    monkeypatch.setattr(RprStage, "_step", ruinous_from_the_second_step)
+    monkeypatch.setattr(RprStage, "step", ruinous_from_the_second_step)
     stages, decisions = steer(
         [rpr(steps=9)], "steer={validate_every: 1, patience: 3}", "checkpoints={every_s: 0, keep: 1}"
     )
@@ -185,11 +185,11 @@ def test_one_run_has_rebuilt_evolved_and_rigged_tasks_and_chooses_among_all_its_
 
 
 def test_a_run_is_given_a_budget_midway_ends_when_ruined_and_goes_on_when_mended(steer, tmp_path, monkeypatch, caplog):
-    def crash(stage, step, *arguments, original=RprStage._step, **options):
+    def crash(stage, step, *arguments, original=RprStage.step, **options):
         return 1 / 0 if step else original(stage, step, *arguments, **options)
 
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(RprStage, "_step", crash)
+        patch.setattr(RprStage, "step", crash)
         steer([rpr(actor_lr=40)], "steer=true", "checkpoints.every_s=0")
     with caplog.at_level("INFO"):
         stages, _ = steer([rpr(actor_lr=40)], "steer={max_episodes: 24}")

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, groupby
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ...configs.errors import MachineError, UserError
 from ..models.packing import Pack, Packer
 from ..rollout.episode import Episode
-from .maths import episode_mean_weights
 
 
 @dataclass(frozen=True)
@@ -22,8 +22,10 @@ class Minibatch:
 
 
 class Batch:
-    def __init__(self, episodes: Sequence[Episode], packer: Packer) -> None:
-        self._episodes, self._packer, self.ranks = episodes, packer, packer.ranks
+    def __init__(self, episodes: Sequence[Episode], packer: Packer, rewards: Sequence[float] = ()) -> None:
+        self.episodes, self._packer, self.ranks = episodes, packer, packer.ranks
+        self.rewards = torch.tensor(rewards, dtype=torch.float64)
+        self.group_sizes = [len(list(group)) for _, group in groupby(e.trajectory.task for e in episodes)]
         self.turn_lengths = [[sum(len(span.ids) for span in spans) for _, spans in e.turns] for e in episodes]
         self.lengths = [sum(turns) for turns in self.turn_lengths]
         replies = [span for episode in episodes for span in episode.replies]
@@ -32,9 +34,9 @@ class Batch:
 
     def minibatches(self, count: int) -> Iterator[Minibatch]:
         """Runs of neighbouring episodes, which keeps rollouts of one task, and their shared prompt, together."""
-        for indices in np.array_split(range(len(self._episodes)), min(count, len(self._episodes))):
+        for indices in np.array_split(range(len(self.episodes)), min(count, len(self.episodes))):
             first, end = indices[0], indices[-1] + 1
-            segments = [(s.ids, s.generated) for episode in self._episodes[first:end] for s in episode.segments]
+            segments = [(s.ids, s.generated) for episode in self.episodes[first:end] for s in episode.segments]
             tokens = slice(sum(self.lengths[:first]), sum(self.lengths[:end]))
             weights = episode_mean_weights(self.lengths[first:end], len(indices))
             yield Minibatch(self._packer(segments), tokens, weights.to(self._packer.device))
@@ -42,7 +44,7 @@ class Batch:
     def at_turns(self, values: Tensor) -> Iterator[list[float | None]]:
         """values [tokens] -> for each episode, the value before each turn's reply. A summary's calls are no turns."""
         parts = values.nan_to_num().cpu().split(self.lengths)
-        for episode, own, lengths in zip(self._episodes, parts, self.turn_lengths, strict=True):
+        for episode, own, lengths in zip(self.episodes, parts, self.turn_lengths, strict=True):
             calls = accumulate(
                 1 + len(turn.handoff.asides if turn.handoff else ()) for turn in episode.trajectory.turns
             )
@@ -53,8 +55,24 @@ class Batch:
     def predict(self, model: Callable[[Pack], Tensor]) -> Tensor:
         """A model's output for every generated token, [tokens]."""
         result = torch.zeros_like(self.sampler_logprobs)
-        for pack in self._packer([(s.ids, s.generated) for episode in self._episodes for s in episode.segments]):
+        for pack in self._packer([(s.ids, s.generated) for episode in self.episodes for s in episode.segments]):
             output = model(pack)
             if not pack.filler:
                 result[pack.places] = output
         return self.ranks.sum(result)
+
+
+def episode_mean_weights(lengths: Sequence[int], episodes: int) -> Tensor:
+    """[tokens] weights whose sum with a loss averages over each episode's tokens, then over `episodes`."""
+    counts = torch.tensor(lengths)
+    return (1 / (counts * episodes)).repeat_interleave(counts)
+
+
+def trainable(episodes: Sequence[Episode], what: str) -> list[Episode]:
+    """Those without an error. Having none is an error too, unless wrappers failed, since those leave the pool."""
+    usable, first = [episode for episode in episodes if episode.trainable], episodes[0].trajectory
+    if usable or any(episode.trajectory.stop == "wrapper" for episode in episodes):
+        return usable
+    if first.stop == "tokens":
+        raise UserError(f"rollout.max_context_tokens: the prompt of {first.task} fills it; raise it")
+    raise MachineError(f"no episode of {what} can be trained on. {first.task}: {first.verdict.reason}")

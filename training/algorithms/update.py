@@ -11,8 +11,8 @@ from torch import Tensor
 from ...configs.stages import CriticConfig, RprConfig
 from ..models.learner import Learner
 from ..models.packing import Pack
-from . import maths
 from .batch import Batch, Minibatch
+from .losses import clipped_policy_loss, clipped_value_loss, importance_weights, kl_estimate
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def _update(learner: Learner, batch: Batch, minibatches: int, token_loss: Callab
 
 def update_critic(critic: Learner, batch: Batch, old_values: Tensor, targets: Tensor, config: CriticConfig) -> Update:
     def token_loss(pack: Pack, places: Tensor) -> Tensor:
-        return maths.clipped_value_loss(critic.model(pack), old_values[places], targets[places], config.value_clip)
+        return clipped_value_loss(critic.model(pack), old_values[places], targets[places], config.value_clip)
 
     return _update(critic, batch, config.minibatches, token_loss)
 
@@ -63,14 +63,14 @@ def update_actor(
             return logprobs
         old = logprobs.detach() if known is None else known[places]
         ratio = (logprobs - old).exp()
-        loss = maths.clipped_policy_loss(ratio, advantages[places], config.ratio_min, config.ratio_max)
+        loss = clipped_policy_loss(ratio, advantages[places], config.ratio_min, config.ratio_max)
         seen[:, places] = torch.stack([old, entropy, loss > -ratio * advantages[places]]).detach()
-        loss = loss * maths.importance_weights(old, batch.sampler_logprobs[places], config.importance_cap)
+        loss = loss * importance_weights(old, batch.sampler_logprobs[places], config.importance_cap)
         if reference_logprobs is not None:
-            loss = loss + config.kl_coef * maths.kl_estimate(logprobs, reference_logprobs[places])
+            loss = loss + config.kl_coef * kl_estimate(logprobs, reference_logprobs[places])
         return loss
 
     update = _update(actor, batch, config.minibatches, token_loss)
     old, entropy, clipped = batch.ranks.sum(seen)
-    kl = None if reference_logprobs is None else float(maths.kl_estimate(old, reference_logprobs).mean())
+    kl = None if reference_logprobs is None else float(kl_estimate(old, reference_logprobs).mean())
     return ActorUpdate(update, old, float(entropy.mean()), float(clipped.mean()), kl)

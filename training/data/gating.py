@@ -22,6 +22,7 @@ from ...envs.storage import read_record, write_record
 from ...envs.tasks.read import Broken
 from ...envs.tasks.task import Task
 from ..ranks import Ranks
+from ..rollout.episode import Episode
 from ..rollout.stream import Rollouts
 from ..stopping import Stopped, asked
 
@@ -109,8 +110,9 @@ class Gating:
         if self._ranks.is_main_process:
             threading.Thread(target=run, name="look ahead", daemon=True).start()
 
-    def prove(self, passed: Iterable[str], stage: str) -> None:
+    def prove(self, episodes: Iterable[Episode], stage: str) -> None:
         """A pass shows that a task without a reference solution can be solved."""
+        passed = (episode.trajectory.task for episode in episodes if episode.trajectory.verdict.success)
         rows = [row for name in passed if (row := self._rows.get(name)) and not row["proven"]]
         for row in rows:
             _mark_proven(row, stage)

@@ -1,6 +1,5 @@
 """Makes a benchmark's tasks ready to be scored. None is left out: the gate only has its say beside the score."""
 
-import asyncio
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from pathlib import Path
 
 from ...configs.errors import UserError
 from ...configs.sandbox import SandboxConfig
+from ...envs.concurrency import run_all
 from ...envs.gate.admission import TaskValidator
 from ...envs.gate.gate import gate_all
 from ...envs.progress import Progress
@@ -31,7 +31,7 @@ def ready_benchmark(
 ) -> Benchmark:
     everything = {task.name: task.bare for task in tasks}
     with progress("prepare", len(tasks)) as advance:
-        problems = dict(zip(everything, asyncio.run(_prepare(everything.values(), config, advance)), strict=True))
+        problems = dict(zip(everything, _prepare(everything.values(), config, advance), strict=True))
     playable = [task for task in everything.values() if not problems[task.name]]
     with progress("gate", len(playable)) as advance:
         doubts = {found.name: found.reason for found in gate_all(playable, config, advance) if not found.ok}
@@ -42,7 +42,7 @@ def ready_benchmark(
     return Benchmark(list(everything.values()), {name: why for name, why in problems.items() if why}, doubts)
 
 
-async def _prepare(tasks: Iterable[Task], config: SandboxConfig, on_done: Callable[[], None]) -> list[str]:
+def _prepare(tasks: Iterable[Task], config: SandboxConfig, on_done: Callable[[], None]) -> list[str]:
     """For each task, why it cannot run, or nothing."""
 
     async def one(task: Task) -> str:
@@ -56,4 +56,4 @@ async def _prepare(tasks: Iterable[Task], config: SandboxConfig, on_done: Callab
         return problem
 
     with closing(TaskValidator(config)) as validator:
-        return await asyncio.gather(*map(one, tasks))
+        return run_all(map(one, tasks))

@@ -1,4 +1,4 @@
-"""Evaluation: attempts at each held-out task, under the plain scaffold."""
+"""Attempts at held-out tasks, under the plain scaffold, and their pass rates."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -8,14 +8,15 @@ from typing import Any
 
 from ...configs.schema import Recipe
 from ...configs.tasks import EvalConfig
-from ...envs.progress import Progress
 from ...envs.seeds import derive_seed
 from ...envs.tasks.task import Split, Task
-from ..rollout.episode import Episode, episode_metrics
+from ..rollout.episode import Episode
 from ..rollout.loop import Job
 from ..rollout.messages import Sampling
-from ..rollout.stream import Rollouts
+from ..rollout.metrics import episode_metrics
+from ..run.records import Evaluation, Gain, Rate, SplitRate
 from .intervals import clustered_wilson, paired_difference
+from .limits import count_limits
 
 Suites = Mapping[str, Sequence[str]]
 """The names of each test suite's tasks."""
@@ -38,74 +39,34 @@ def eval_job(task: Task, config: EvalConfig, seed: int, run: int = 1) -> Job:
     return Job(task.bare, derive_seed(seed, "eval", task.name, run), Sampling(config.temperature, config.top_p))
 
 
-def evaluate(
-    splits: Mapping[Split, Sequence[Task]],
-    suites: Suites,
-    recipe: Recipe,
-    rollouts: Rollouts,
-    progress: Progress,
-    name: str,
-) -> list[TrialResult]:
-    """A task of two suites gets the repeats of the one that asks for more."""
-    asked = {suite: recipe.tasks.repeats_of(suite, recipe.eval) for suite in suites}
-    repeats = {task: asked[suite] for suite in sorted(asked, key=asked.__getitem__) for task in suites[suite]}
-    wanted = [
-        (split, task, run)
-        for split, group in splits.items()
-        for task in group
-        for run in range(1, 1 + (repeats.get(task.name, recipe.eval.repeats) if split == "test" else 1))
-    ]
-    jobs = [eval_job(task, recipe.eval, recipe.run.seed, run) for _, task, run in wanted]
-    with progress(f"{name} evaluation", len(jobs)) as advance:
-        episodes = rollouts.submit(jobs, advance, name).result()
-    return [
-        TrialResult(split, task, episode, run) for (split, task, run), episode in zip(wanted, episodes, strict=True)
-    ]
+def summarise(attempts: Sequence[TrialResult], recipe: Recipe) -> Evaluation:
+    def rates(group: Sequence[TrialResult], keys: Callable[[TrialResult], Iterable[str]]) -> dict[str, Rate]:
+        return {name: rate_of(part) for name, part in _grouped(group, keys).items()}
 
-
-def summarise_suites(attempts: Sequence[TrialResult], suites: Suites, recipe: Recipe) -> dict[str, dict[str, Any]]:
-    """Of those that have a task left."""
-    by_task = _grouped([attempt for attempt in attempts if attempt.split == "test"], lambda a: [a.task.name])
-    groups = {name: [attempt for task in tasks for attempt in by_task[task]] for name, tasks in suites.items()}
-    return {
-        name: {**_rate(group), "repeats": recipe.tasks.repeats_of(name, recipe.eval)}
-        for name, group in groups.items()
-        if group
-    }
-
-
-def summarise(attempts: Sequence[TrialResult]) -> dict[str, Any]:
-    """The test split's figures at the top, and every split's under `splits`."""
     splits = {
-        split: {
-            **_rate(group),
-            "families": {name: _rate(part) for name, part in _grouped(group, lambda a: [a.task.family]).items()},
-            "tags": {name: _rate(part) for name, part in _grouped(group, lambda a: a.task.tags).items()},
-        }
+        split: SplitRate(
+            **dict(rate_of(group)),
+            families=rates(group, lambda attempt: [attempt.task.family]),
+            tags=rates(group, lambda attempt: attempt.task.tags),
+        )
         for split, group in _grouped(attempts, lambda attempt: [attempt.split]).items()
     }
     test = [attempt for attempt in attempts if attempt.split == "test"]
-    return {**episode_metrics([attempt.episode for attempt in test]), **_rate(test), "splits": splits}
+    metrics: dict[str, Any] = episode_metrics([attempt.episode for attempt in test]) | dict(rate_of(test))
+    limits = count_limits(((attempt.episode.trajectory, attempt.task) for attempt in test), recipe)
+    return Evaluation(**metrics, splits=splits, limits=limits)
 
 
-def compare(before: Mapping[str, float], after: Mapping[str, float]) -> dict[str, object] | None:
-    """The paired gain on the tasks that both have."""
-    shared = [name for name in before if name in after]
-    return paired_difference([before[name] for name in shared], [after[name] for name in shared]) if shared else None
+def paired_gain(before: Mapping[str, float], after: Mapping[str, float]) -> Gain | None:
+    """On the tasks that both have."""
+    pairs = [(before[name], after[name]) for name in before if name in after]
+    return Gain.model_validate(paired_difference(*zip(*pairs, strict=True))) if pairs else None
 
 
-def _rate(attempts: Sequence[TrialResult]) -> dict[str, Any]:
-    """An `error` counts as not passed. `n` counts tasks."""
-    rates = [
-        fmean(attempt.passed for attempt in group) for group in _grouped(attempts, lambda a: [a.task.name]).values()
-    ]
+def rate_of(attempts: Sequence[TrialResult]) -> Rate:
+    rates = [fmean(a.passed for a in group) for group in _grouped(attempts, lambda a: [a.task.name]).values()]
     errors = sum(attempt.episode.trajectory.verdict.outcome == "error" for attempt in attempts)
-    return {
-        "pass_rate": fmean(rates),
-        "n": len(rates),
-        "ci95": list(clustered_wilson(rates, len(attempts))),
-        "errors": errors,
-    }
+    return Rate(pass_rate=fmean(rates), n=len(rates), ci95=clustered_wilson(rates, len(attempts)), errors=errors)
 
 
 def _grouped(
@@ -116,3 +77,12 @@ def _grouped(
         for key in keys(attempt):
             groups[key].append(attempt)
     return groups
+
+
+def outcomes(attempts: Iterable[TrialResult], split: str) -> dict[str, float]:
+    """By task, whether it passed, or after several attempts the share that did."""
+    passes: dict[str, list[bool]] = defaultdict(list)
+    for attempt in attempts:
+        if attempt.split == split:
+            passes[attempt.task.name].append(attempt.passed)
+    return {name: own[0] if len(own) == 1 else fmean(own) for name, own in passes.items()}

@@ -3,15 +3,11 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING
 
 from ...configs.schema import Recipe
 from ...envs.tasks.task import Task
 from ...envs.trajectory import Trajectory
 from ...envs.verifier.report import NO_NETWORK
-
-if TYPE_CHECKING:
-    from .evaluate import TrialResult
 
 LIMITS = {
     "turns": "rollout.max_turns",
@@ -36,10 +32,10 @@ _KILLED = re.compile(r"\bKilled\b|\[exit status 137]")
 _DISK = re.compile(r"files exceed the limit|No space left on device|File (?:size limit exceeded|too large)")
 
 
-def count_limits(attempts: Iterable["TrialResult"], recipe: Recipe) -> dict[str, int]:
+def count_limits(attempts: Iterable[tuple[Trajectory, Task]], recipe: Recipe) -> dict[str, int]:
     """For each limit, the attempts that met it and did not pass. One attempt may count under several."""
-    missed = (attempt for attempt in attempts if not attempt.passed and attempt.task.steps)
-    counts = Counter(limit for each in missed for limit in _met_by(each.episode.trajectory, each.task, recipe))
+    missed = ((played, task) for played, task in attempts if not played.verdict.success and task.steps)
+    counts = Counter(limit for played, task in missed for limit in _met_by(played, task, recipe))
     return {limit: counts[limit] for limit in LIMITS}
 
 

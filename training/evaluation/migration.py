@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ...configs.errors import SandboxError
 from ...configs.sandbox import SandboxConfig
-from ...envs.concurrency import sandboxes_at_once
+from ...envs.concurrency import run_all, sandboxes_at_once
 from ...envs.tasks.task import Task
 from ...envs.trajectory import Trajectory
 from ...envs.wrappers.stack import open_env
@@ -18,7 +18,7 @@ _log = logging.getLogger(__name__)
 def adopt_unversioned(store: EvalDir, tasks: Sequence[Task], runs: range, config: SandboxConfig) -> None:
     """Their commands are run again, with no model. If one of a task's attempts ends otherwise, none is taken."""
 
-    async def check(task: Task, slots: asyncio.Semaphore) -> None:
+    async def check(task: Task) -> None:
         if not (attempts := store.unversioned(task, runs)):
             return
         async with slots:
@@ -28,11 +28,8 @@ def adopt_unversioned(store: EvalDir, tasks: Sequence[Task], runs: range, config
         else:
             _log.warning("%s no longer gives the results that %s holds, so it is played again", task.name, store.path)
 
-    async def run() -> None:
-        slots = asyncio.Semaphore(sandboxes_at_once())
-        await asyncio.gather(*(check(task, slots) for task in tasks if len(task.steps) == 1))
-
-    asyncio.run(run())
+    slots = asyncio.Semaphore(sandboxes_at_once())
+    run_all(check(task) for task in tasks if len(task.steps) == 1)
 
 
 async def _ends_alike(task: Task, played: Trajectory, config: SandboxConfig) -> bool:

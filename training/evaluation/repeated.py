@@ -11,6 +11,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from pydantic import Field
+
 from ...configs.redaction import masked
 from ...configs.schema import Recipe
 from ...envs.folders import claimed
@@ -21,16 +23,40 @@ from ...envs.trajectory import Trajectory, Verdict
 from ..models.hardware import Hardware
 from ..ranks import Ranks
 from ..rollout.episode import Episode
+from ..run.records import Evaluation, Rate
 from ..samplers.inference import check_inference, start_inference
 from .benchmark import Benchmark, ready_benchmark
 from .eval_dir import EvalDir
-from .evaluate import TrialResult, eval_job, summarise
+from .evaluate import TrialResult, eval_job, rate_of, summarise
 from .intervals import pass_at
-from .limits import count_limits
 from .migration import adopt_unversioned
 from .versions import version_of
 
 _log = logging.getLogger(__name__)
+
+
+class BenchmarkResult(Evaluation):
+    """The result of `termrise eval`, over all the tasks that it was given."""
+
+    model: str
+    taught_by: list[str]
+    runs: list[float]
+    """The pass rate of each repeat."""
+    pass_at: dict[str, float]
+    timeout_share: float
+    error_share: float
+    skipped: int
+    unplayable: dict[str, str]
+    """By name, why a task cannot be read, built or run. It counts as not passed."""
+    doubts: dict[str, str]
+    """By name, why the gate would keep a task out of training."""
+    admitted: Rate | None
+    """Without the tasks that are unplayable or doubted."""
+    trained_on: list[str]
+    held_out: Rate | None
+    """Without the tasks that the model has trained on."""
+    requests: dict[str, int] = {}
+    attempts: list[dict[str, Any]] = Field(exclude=True, repr=False)
 
 
 @dataclass(frozen=True)
@@ -44,8 +70,8 @@ class BenchmarkRun:
     trained_on: Collection[str]
     """The names of the tasks that the model trained on."""
 
-    def run(self, hardware: Hardware | None, progress: Progress) -> tuple[dict[str, Any], list[dict[str, Any]]]:
-        """The summary, and a record of each attempt. Without `hardware`, the model is the recipe's endpoint."""
+    def run(self, hardware: Hardware | None, progress: Progress) -> BenchmarkResult:
+        """Without `hardware`, the model is the recipe's endpoint."""
         recipe, ranks = self.recipe, hardware.ranks if hardware else Ranks()
         check_inference(recipe, hardware)
         if self.trained_on:
@@ -90,9 +116,7 @@ class BenchmarkRun:
             _log.info("%d of %d attempts are in %s already", len(wanted) - len(due), len(wanted), store.path)
         return due
 
-    def _finish(
-        self, store: EvalDir, benchmark: Benchmark, about: dict[str, Any]
-    ) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    def _finish(self, store: EvalDir, benchmark: Benchmark, about: dict[str, Any]) -> BenchmarkResult:
         attempts, tokens = [], []
         for run, task in product(self._runs, benchmark.tasks):
             if log := store.find(task, run) if task.steps else None:
@@ -102,7 +126,6 @@ class BenchmarkRun:
                 verdict = Verdict("error", reason=benchmark.unplayable[task.name])
                 episode = Episode(Trajectory(task.name, task.family, "", "plain", (), "error", verdict), ())
             attempts.append(TrialResult("test", task, episode, run))
-        summary = self._summary(attempts, benchmark) | {"reply_tokens": fmean(tokens) if tokens else None, **about}
         records = [
             {
                 "name": attempt.task.name,
@@ -115,16 +138,17 @@ class BenchmarkRun:
             }
             for attempt in attempts
         ]
-        store.finish(summary, records, {task.name: version_of(task) for task in benchmark.tasks})
-        return summary, records
+        about |= {"reply_tokens": fmean(tokens) if tokens else None, "attempts": records}
+        result = BenchmarkResult.model_validate(self._summary(attempts, benchmark) | about)
+        store.finish(result.as_dict(), records, {task.name: version_of(task) for task in benchmark.tasks})
+        return result
 
     def _summary(self, attempts: Sequence[TrialResult], benchmark: Benchmark) -> dict[str, Any]:
-        def rate_without(names: Collection[str]) -> dict[str, Any] | None:
+        def rate_without(names: Collection[str]) -> Rate | None:
             rest = [attempt for attempt in attempts if attempt.task.name not in names]
-            whole = summarise(rest) if rest else None
-            return whole and {key: whole[key] for key in ("pass_rate", "n", "ci95", "errors")}
+            return rate_of(rest) if rest else None
 
-        summary, runs = summarise(attempts), self._runs
+        summary, runs = summarise(attempts, self.recipe).as_dict(), self._runs
         passes = Counter(attempt.task.name for attempt in attempts if attempt.passed)
         return summary | {
             "model": masked(self.recipe.model.name),
@@ -133,7 +157,6 @@ class BenchmarkRun:
             "pass_at": {str(k): sum(pass_at(k, n, self.repeats) for n in passes.values()) / summary["n"] for k in runs},
             "timeout_share": summary["limit/time"],
             "error_share": summary["errors"] / len(attempts),
-            "limits": count_limits(attempts, self.recipe),
             "skipped": len(benchmark.unplayable),
             "unplayable": benchmark.unplayable,
             "doubts": benchmark.doubts,

@@ -14,13 +14,35 @@ from ...configs.errors import UserError
 from ...configs.sandbox import SandboxConfig
 from ...envs.logs.content import Unusable
 from ...envs.logs.harbor_job import is_job, is_trial, read_trial
-from ...envs.storage import read_record
-from ..run.run_dir import stamp_of
+from ...envs.storage import Record, read_record
+from ..run.records import Gain, ModelStamp, Summary
 from .intervals import clustered_wilson, paired_difference
 from .versions import Version, instruction_digest, match
 
 _log = logging.getLogger(__name__)
 _COUNTS = ("attempts", "passes", "errors", "timeouts")
+
+
+class ComparedSide(Record):
+    pass_rate: float
+    ci95: tuple[float, float]
+    timeout_share: float
+    error_share: float
+    errors: int
+    trained_on: int
+    unpaired: int = 0
+    taught_by: list[str] = []
+
+
+class Comparison(Gain):
+    """Of the `n` tasks that both sides have. The gain is from `a` to `b`."""
+
+    n: int
+    a: ComparedSide
+    b: ComparedSide
+    changed: int = 0
+    unverified: int = 0
+    suites: dict[str, "Comparison"] = {}
 
 
 @dataclass
@@ -54,8 +76,8 @@ class Results:
 def read_results(path: Path, config: SandboxConfig) -> Results:
     """From an evaluation's folder, a stage's, a run's (its last stage), or a Harbor job's."""
     if (path / "summary.json").exists():
-        stages = read_record(path / "summary.json")["stages"]
-        path = path / "stages" / next(stage["name"] for stage in reversed(stages) if stage["evaluated"])
+        stages = Summary.read(path / "summary.json").stages
+        path = path / "stages" / next(stage.name for stage in reversed(stages) if stage.evaluated)
     if (path / "evaluation.json").exists():
         return _read_evaluation(path)
     if (path / "passed.json").exists() and (path / "eval.jsonl").exists():
@@ -91,7 +113,7 @@ def _instructions(path: Path) -> dict[str, Version]:
 
 
 def _read_stage(path: Path) -> Results:
-    results = Results(taught_by=stamp_of(str(path / "actor"))["taught_by"])
+    results = Results(taught_by=ModelStamp.of(path / "actor").taught_by)
     with (path / "eval.jsonl").open(encoding="utf-8") as lines:
         for row in (row for row in map(json.loads, lines) if row["split"] == "test"):
             version = {"key": row.get("key", ""), "instruction": instruction_digest(row["instruction"])}
@@ -115,9 +137,7 @@ def _read_job(path: Path, config: SandboxConfig) -> Results:
     return results
 
 
-def compare_results(
-    first: Results, second: Results, by_name: bool = False
-) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+def compare_results(first: Results, second: Results, by_name: bool = False) -> tuple[list[dict[str, Any]], Comparison]:
     """A record for each task, and a summary of those that both have in one version, or `by_name` in any."""
     records, pairs = [], []
     for name, a, b in sorted(_lined_up(first.tasks, second.tasks), key=lambda row: row[0]):
@@ -135,7 +155,7 @@ def compare_results(
     for a, b in pairs:
         for name in b.suites or a.suites:
             suites[name].append((a, b))
-    return records, summary | {"suites": {name: _paired(own) for name, own in suites.items()}}
+    return records, Comparison(**summary, suites={name: Comparison(**_paired(own)) for name, own in suites.items()})
 
 
 def _paired(pairs: Sequence[tuple[Scored, Scored]]) -> dict[str, Any]:

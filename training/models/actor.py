@@ -102,7 +102,7 @@ def write_actor(weights: Weights, tokenizer: PreTrainedTokenizerBase, folder: Pa
         for name in _PROCESSOR_FILES if is_multimodal(weights.model.config) else ():
             if found := cached_file(origin, name, revision=revision, _raise_exceptions_for_missing_entries=False):
                 shutil.copyfile(found, folder / name)
-        write_record(folder / "termrise.json", {"role": "actor", **record})
+        write_record(folder / "termrise.json", record)
 
 
 class Actor(nn.Module):

@@ -7,9 +7,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from transformers import PreTrainedModel
 
 from ..ranks import Ranks
+from .architecture import has_plain_attention
 from .attention import PACKED, Runs
+from .hardware import Hardware
 
 Tokens = tuple[NDArray[np.int32], NDArray[np.bool_]]  # a segment's ids, and which of them were generated
 # A shorter prefix than this share of a sequence saves less than the plain causal kernel does.
@@ -126,3 +129,8 @@ class _Tree:
     def _shares(self, row: _Row) -> int:
         shared = shared_length(self._rows[-1].ids, row.ids) if self._rows and self._share_prefixes else 0
         return shared if shared >= _WORTH_SHARING * len(row.ids) else 0
+
+
+def packer_for(model: PreTrainedModel, tokens: int, hardware: Hardware) -> Packer:
+    """Episodes share a row of so many tokens only in a model with plain attention."""
+    return Packer(tokens if has_plain_attention(model) else 0, hardware.device, hardware.ranks)

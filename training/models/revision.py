@@ -3,12 +3,20 @@
 import os
 from pathlib import Path
 
+from pydantic import Field
+
 from ...configs.errors import UserError
 from ...configs.model import ModelConfig, split_revision
 from ...configs.schema import Recipe
-from ...envs.storage import read_record, write_record
+from ...envs.storage import Record
 
 RECORD = "model.json"
+
+
+class PinnedModel(Record):
+    name: str
+    revision: str | None
+    commit: str = Field(pattern=r"^[0-9a-f]{40}$")
 
 
 def pin_model(recipe: Recipe, folder: str | Path | None) -> Recipe:
@@ -18,18 +26,18 @@ def pin_model(recipe: Recipe, folder: str | Path | None) -> Recipe:
     if os.path.isdir(name):
         return recipe
     kept = _kept(folder, name)
-    if not kept or kept["revision"] != revision:
+    if not kept or kept.revision != revision:
         origin = Path(recipe.run.branch_from or "").expanduser().resolve()
         run = origin.parent.parent if origin.parent.name == "stages" else origin
         kept = _kept(run if recipe.run.branch_from else None, name)
-        if kept and revision not in (None, kept["revision"]) and commit_of(name, revision) != kept["commit"]:
-            raise UserError(f"model.revision: {run} trained the commit {kept['commit']}; give that, or no revision")
-    return recipe.model_copy(update={"model": model.at(kept["commit"] if kept else commit_of(name, revision))})
+        if kept and revision not in (None, kept.revision) and commit_of(name, revision) != kept.commit:
+            raise UserError(f"model.revision: {run} trained the commit {kept.commit}; give that, or no revision")
+    return recipe.model_copy(update={"model": model.at(kept.commit if kept else commit_of(name, revision))})
 
 
 def keep_commit(model: ModelConfig, folder: Path) -> None:
     if model.commit:
-        write_record(folder / RECORD, {"name": model.asked[0], "revision": model.asked[1], "commit": model.commit})
+        PinnedModel(name=model.asked[0], revision=model.asked[1], commit=model.commit).write(folder / RECORD)
     else:
         (folder / RECORD).unlink(missing_ok=True)
 
@@ -67,9 +75,7 @@ def unloadable(name: str, error: Exception) -> UserError:
     return UserError(f'model.name: cannot load "{name}"; give a model\'s folder or its Hugging Face name ({cause})')
 
 
-def _kept(folder: str | Path | None, name: str) -> dict[str, str] | None:
+def _kept(folder: str | Path | None, name: str) -> PinnedModel | None:
     if not folder or not (path := Path(folder).expanduser() / RECORD).is_file():
         return None
-    if not {"name", "revision", "commit"} <= (record := read_record(path)).keys():
-        raise UserError(f"{path}: is damaged; put back the file that termrise wrote")
-    return record if record["name"] == name else None
+    return record if (record := PinnedModel.read(path)).name == name else None

@@ -1,10 +1,7 @@
 """An attempt with its exact tokens. What is trained on is what was sampled."""
 
-from collections import Counter
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from itertools import groupby
-from statistics import fmean
 from typing import Any, Literal
 
 import numpy as np
@@ -16,7 +13,6 @@ from ...envs.trajectory import Trajectory
 
 SpanKind = Literal["prompt", "scaffolding", "reply", "inserted", "observation"]
 _TRAJECTORY = TypeAdapter(Trajectory)
-Metrics = dict[str, float | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,22 +99,3 @@ class Episode:
 
         segments = tuple(Segment(tuple(map(span, spans))) for spans in record["segments"])
         return Episode(_TRAJECTORY.validate_python(record), segments, record["retries"])
-
-
-def episode_metrics(episodes: Sequence[Episode]) -> Metrics:
-    """Every share is of all the episodes, so that errors and limits stay in the denominator."""
-    if not episodes:
-        return {"episodes": 0}
-    attempts = [episode.trajectory for episode in episodes]
-    stops = Counter(attempt.stop for attempt in attempts)
-    return {
-        "episodes": len(attempts),
-        "pass_rate": fmean(attempt.verdict.success for attempt in attempts),
-        "false_completions": fmean(a.stop == "claimed" and a.verdict.outcome == "fail" for a in attempts),
-        "errors": sum(attempt.verdict.outcome == "error" for attempt in attempts),
-        "tampered": sum(attempt.verdict.tampered for attempt in attempts),
-        "error_retries": sum(episode.retries for episode in episodes),
-        "turns": fmean(len(attempt.turns) for attempt in attempts),
-        "reply_tokens": fmean(sum(len(span.ids) for span in episode.replies) for episode in episodes),
-        **{f"limit/{limit}": stops[limit] / len(attempts) for limit in ("turns", "tokens", "time", "sandbox")},
-    }

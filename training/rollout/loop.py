@@ -18,7 +18,7 @@ from .policy import Policy
 from .protocols.seam import LOOK, ReplyProtocol, shown
 from .scaffolds import Scaffold
 
-TEACHER = "teacher/"  # before the scaffold's name
+TEACHER_SCAFFOLD = "teacher/"  # before the scaffold's name
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ async def run_episode(
     finally:
         if env:
             await env.close()
-    name = TEACHER + scaffold.name if job.teacher else scaffold.name
+    name = TEACHER_SCAFFOLD + scaffold.name if job.teacher else scaffold.name
     trajectory = Trajectory(task.name, task.family, instruction, name, tuple(turns), stop or "turns", verdict)
     opening = "" if opening == instruction else opening
     trajectory = replace(trajectory, wrappers=tuple(map(str, task.wrappers)), privileged=uses_reference(task))

@@ -28,8 +28,8 @@ class Sampler(Protocol):
     async def sample(self, request: Request) -> Span:
         """A reply, with its stop token if it reached one. Log-probs are after temperature and top-p."""
 
-    def load(self, weights: "Weights") -> None:
-        """Takes the actor's weights, as the next version. Replies under way go on under them."""
+    def load(self, weights: "Weights", version: int) -> None:
+        """Takes the actor's weights. Replies under way go on under them."""
 
     def asleep(self) -> AbstractContextManager[None]:
         """Held around training, so that a sampler which shares the trainer's GPUs can leave them."""

@@ -2,14 +2,13 @@
 
 import asyncio
 import math
-import threading
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
 from ...configs.schema import RolloutConfig
-from ...envs.concurrency import together
+from ...envs.concurrency import BackgroundLoop, together
 from ...envs.digests import digest
 from ...envs.env import Env
 from ...envs.tasks.task import Task
@@ -25,7 +24,6 @@ from .protocols.choice import make_protocol
 T = TypeVar("T")
 R = TypeVar("R")
 P = TypeVar("P", bound=Policy, covariant=True)
-_CANCEL_AGAIN_S = 10.0
 
 
 @dataclass(frozen=True)
@@ -75,9 +73,7 @@ class Rollouts(Generic[P]):
         self._config, self._make_env, self._ranks = config, make_env, ranks
         self._concurrency = math.ceil(config.concurrency / ranks.size)
         self._places = asyncio.Semaphore(self._concurrency)
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, name="rollouts", daemon=True)
-        self._thread.start()
+        self._loop = BackgroundLoop()
 
     def submit(
         self, jobs: Sequence[Job], on_done: Callable[[], None] = lambda: None, label: str = ""
@@ -129,24 +125,13 @@ class Rollouts(Generic[P]):
                 keep(index, failed=True)
             return results
 
-        return RolloutFuture(asyncio.run_coroutine_threadsafe(run(), self._loop), self._ranks)
+        return RolloutFuture(self._loop.submit(run()), self._ranks)
 
     def in_background(self, work: Coroutine[Any, Any, R]) -> Future[R]:
         """For this rank's own work that needs no policy. It is cancelled if the stream closes."""
-        return asyncio.run_coroutine_threadsafe(work, self._loop)
+        return self._loop.submit(work)
 
     def close(self) -> None:
-        async def cancel_all() -> None:
-            # A cancellation can get lost, as in `wait_for`, and that task would then wait for ever on the others.
-            while others := asyncio.all_tasks() - {asyncio.current_task()}:
-                for task in others:
-                    task.cancel()
-                await asyncio.wait([asyncio.gather(*others, return_exceptions=True)], timeout=_CANCEL_AGAIN_S)
-            await self._loop.shutdown_default_executor()
-
-        asyncio.run_coroutine_threadsafe(cancel_all(), self._loop).result()
-        self._loop.call_soon_threadsafe(self._loop.stop)
-        self._thread.join()
         self._loop.close()
 
     async def episode(self, job: Job) -> Episode:

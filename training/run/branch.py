@@ -5,7 +5,6 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from ...configs.errors import UserError, suggest
 from ...configs.redaction import masked
@@ -17,6 +16,7 @@ from ...envs.pool.scheduler import Entry
 from ...envs.storage import atomically, read_record, stamped, write_record, write_text
 from ...envs.tasks.task import Task
 from .places import FILE, Place, read_places, write_places
+from .records import Origin, RunRecord, StageRecord, Summary
 from .run_dir import INHERITED
 
 _KEY = "run.branch_from"
@@ -25,14 +25,14 @@ _KEY = "run.branch_from"
 @dataclass(frozen=True)
 class Parent:
     path: Path
-    stages: list[dict[str, Any]]
+    stages: list[StageRecord]
     """Up to the one that is branched from."""
 
     @property
     def names(self) -> list[str]:
         """With its own forebears', since a branch's stages are numbered on from them."""
         origin = self.path / INHERITED / "origin.json"
-        return [*(read_record(origin)["names"] if origin.exists() else ()), *(s["name"] for s in self.stages[1:])]
+        return [*(Origin.read(origin).names if origin.exists() else ()), *(s.name for s in self.stages[1:])]
 
     def places(self, recipe: Recipe) -> dict[str, Place]:
         """A branch with the same `tasks` has the same split."""
@@ -46,7 +46,7 @@ class Parent:
 
 def agrees(run: Path, recipe: Recipe, section: str) -> bool:
     """Whether a stored run has this section of the recipe too."""
-    stored = Recipe.model_validate(read_record(run / "run.json")["recipe"])
+    stored = Recipe.model_validate(RunRecord.read(run / "run.json").recipe)
     return stored.model_dump(mode="json")[section] == recipe.model_dump(mode="json")[section]
 
 
@@ -55,7 +55,7 @@ def earlier_names(recipe: Recipe) -> list[str]:
     if not recipe.run.branch_from:
         return []
     origin = Path(recipe.run.dir).expanduser() / INHERITED / "origin.json"
-    return read_record(origin)["names"] if origin.exists() else _read_parent(recipe).names
+    return Origin.read(origin).names if origin.exists() else _read_parent(recipe).names
 
 
 def inherit(recipe: Recipe, run: Path) -> None:
@@ -64,27 +64,28 @@ def inherit(recipe: Recipe, run: Path) -> None:
         return
     parent = _read_parent(recipe)
     stage = parent.stages[-1]
-    paths = {key: f"{INHERITED}/{key}" for key in ("actor", "critic") if stage[key]}
+    models = {key: path for key, path in (("actor", stage.actor), ("critic", stage.critic)) if path}
     with atomically(run / INHERITED) as draft:
         draft.mkdir()
-        for key in paths:
-            shutil.copytree(parent.inside(stage[key]), draft / key, copy_function=_link_weights)
+        for key, path in models.items():
+            shutil.copytree(parent.inside(path), draft / key, copy_function=_link_weights)
         if stamp := (draft / "actor/termrise.json").exists() and read_record(draft / "actor/termrise.json"):
             write_record(draft / "actor/termrise.json", masked(stamp))  # an older run's may hold a secret
-        if "actor" in paths:
-            read_fingerprints(parent.inside(stage["actor"])).write(draft / "actor")
+        if stage.actor:
+            read_fingerprints(parent.inside(stage.actor)).write(draft / "actor")
         # The pool names the tasks that it grew by their place in the parent.
-        grown = [f"stages/{each['name']}/{name}" for each in parent.stages for name in ("evolved", "rigged")]
+        grown = [f"stages/{each.name}/{name}" for each in parent.stages for name in ("evolved", "rigged")]
         for relative in (*grown, f"{INHERITED}/stages", f"{INHERITED}/{INHERITED}"):
             if (parent.path / relative).exists():
                 shutil.copytree(parent.inside(relative), draft / relative, symlinks=True)
-        pool = read_record(parent.inside(stage["pool"]))
+        pool = read_record(parent.inside(str(stage.pool)))
         if not agrees(parent.path, recipe, "sandbox"):
             pool["rejected"] = []
         write_text(draft / "pool.json", stamped(pool))
         write_places(draft, parent.places(recipe))
-        about = {"names": parent.names, "taught_by": stage["taught_by"], "weights_version": stage["weights_version"]}
-        write_record(draft / "origin.json", {**paths, **about})
+        paths = {key: f"{INHERITED}/{key}" for key in models}
+        origin = Origin(names=parent.names, taught_by=stage.taught_by, weights_version=stage.weights_version, **paths)
+        origin.write(draft / "origin.json")
 
 
 def starting_point(recipe: Recipe) -> tuple[str, dict[str, Place]]:
@@ -97,7 +98,7 @@ def starting_point(recipe: Recipe) -> tuple[str, dict[str, Place]]:
         places = read_places(inherited) if (inherited / FILE).exists() else {}
         return str(actor) if actor.exists() else recipe.model.name, places
     parent = _read_parent(recipe)
-    relative = parent.stages[-1]["actor"]
+    relative = parent.stages[-1].actor
     return str(parent.inside(relative)) if relative else recipe.model.name, parent.places(recipe)
 
 
@@ -119,16 +120,16 @@ def _read_parent(recipe: Recipe) -> Parent:
         raise UserError(f"{_KEY}: {folder} is no finished stage of a run; give one such as runs/first/stages/rpr-1")
     if run == Path(recipe.run.dir).expanduser().resolve():
         raise UserError(f"{_KEY}: a branch needs a folder of its own; set run.dir to a new one")
-    stages = read_record(run / "summary.json")["stages"]
-    names = [stage["name"] for stage in stages]
+    stages = Summary.read(run / "summary.json").stages
+    names = [stage.name for stage in stages]
     if run != folder and folder.name not in names:
         raise UserError(f'{_KEY}: {run} has no finished stage "{folder.name}"; {suggest(folder.name, names)}')
     parent = Parent(run, stages if run == folder else stages[: names.index(folder.name) + 1])
-    models = (read_record(run / "run.json")["recipe"]["model"], recipe.model.model_dump(mode="json"))
+    models = (RunRecord.read(run / "run.json").recipe["model"], recipe.model.model_dump(mode="json"))
     if listing := differences(*({"model": {key: model[key] for key in ("name", "lora")}} for model in models)):
         raise UserError(f"{_KEY}: {run} trained another model; use its keys:{listing}")
-    first = next((s for s in recipe.stages if isinstance(s, RprConfig) and s.advantage == "gae"), None)
-    if first and not (first.critic.cold_start or parent.stages[-1]["critic"] or recipe.chooses_stages):
+    first = next((s for s in recipe.stages if isinstance(s, RprConfig) and s.uses_critic), None)
+    if first and not (first.critic.cold_start or parent.stages[-1].critic or recipe.chooses_stages):
         key = f"stages[{recipe.stages.index(first)}].critic.cold_start"
         raise UserError(f"{key}: {folder} has no critic; set it to true to start a new one")
     return parent

@@ -4,16 +4,20 @@ import logging
 import os
 import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ...configs.steering import CheckpointsConfig
+from ...envs.pool.pool import Pool
 from ...envs.storage import atomically, read_record, write_record
 from ..ranks import Ranks
+from ..rollout.sampler import Sampler
 from .checksums import find_damage, write_checksums
+from .recorder import Recorder
 
 _log = logging.getLogger(__name__)
 # The other files of rows are only the record, and a user may have removed one to make room.
@@ -37,9 +41,11 @@ class Checkpoint:
 
 
 class CheckpointManager:
-    def __init__(self, stage: Path, config: CheckpointsConfig, ranks: Ranks) -> None:
-        self._stage, self._config, self._ranks = stage, config, ranks
-        self._saved_at = time.monotonic()
+    """Every checkpoint has the pool, the version of the sampler's weights, and how far the record has come."""
+
+    def __init__(self, config: CheckpointsConfig, recorder: Recorder, pool: Pool, sampler: Sampler, ranks: Ranks):
+        self._config, self._recorder, self._pool, self._sampler, self._ranks = config, recorder, pool, sampler, ranks
+        self._stage, self._saved_at = recorder.folder, time.monotonic()
         self.resumed: Checkpoint | None = None
 
     def folder(self, step: int | str) -> Path:
@@ -48,26 +54,39 @@ class CheckpointManager:
     def is_due(self) -> bool:
         return self._ranks.on_main_process(lambda: time.monotonic() - self._saved_at >= self._config.every_s)
 
-    def resume(self) -> Checkpoint | None:
-        """The newest that is whole. What the stage wrote after it is cut off."""
+    def restore(self) -> None:
+        """Goes back to the newest whole checkpoint, or else to the stage's start. `TrainLoop` restores the models."""
         for folder in reversed(self._ranks.on_main_process(self._all)):
             if not (problem := self._problem(folder)):
-                self.resumed = _read(folder)
+                self.resumed, metrics = _read(folder), self._recorder.metrics
+                _log.info("%s goes on from its checkpoint %s", self._recorder.name, folder.name)
+                metrics.step = min(self.resumed.next_row, metrics.stored)
+                self._sampler.version = self.resumed.weights_version
+                self._pool.restore(folder / "pool.json", self._stage.parents[1])
                 break
             _log.warning("%s is damaged, so the run goes back to what was saved before it: %s", folder, problem)
-            self._ranks.on_main_process(lambda: discard(folder))  # noqa: B023
+            self._ranks.on_main_process(partial(discard, folder))
         self._ranks.on_main_process(lambda: self._cut(self.resumed.lengths if self.resumed else {}))
-        return self.resumed
 
-    def save(self, step: int | str, about: dict[str, Any], write: Callable[[Path], None]) -> None:
-        """`about` is a Checkpoint's fields. All ranks call `write` to fill the folder."""
-        with shared_draft(self.folder(step), self._ranks) as draft:
-            write(draft)
-            self._ranks.on_main_process(
-                lambda: write_record(draft / "checkpoint.json", {**about, "lengths": self._lengths()})
-            )
-            write_checksums(draft, "*", self._ranks)
-        self._ranks.on_main_process(self._prune)
+    def save(
+        self,
+        step: int | str,
+        position: dict[str, Any],
+        needs: Iterable[Path],
+        write: Callable[[Path], None] = lambda _: None,
+    ) -> None:
+        """All ranks call `write` to add the weights."""
+        others = [str(path.relative_to(self._stage)) for path in needs]
+        about = {"next_row": self._recorder.metrics.step, "weights_version": self._sampler.version, "needs": others}
+        with self._recorder.timed("checkpoint"):
+            with shared_draft(self.folder(step), self._ranks) as draft:
+                write(draft)
+                if self._ranks.is_main_process:
+                    self._pool.save(draft / "pool.json", self._stage.parents[1])
+                    write_record(draft / "checkpoint.json", {**about, "position": position, "lengths": self._lengths()})
+                self._ranks.wait()
+                write_checksums(draft, "*", self._ranks)
+            self._ranks.on_main_process(self._prune)
         self._saved_at = time.monotonic()
 
     def _all(self) -> list[Path]:

@@ -5,8 +5,9 @@ import zlib
 from pathlib import Path
 
 from ...configs.errors import UserError
-from ...envs.storage import NewerFormat, read_record, write_record
+from ...envs.storage import NewerFormat
 from ..ranks import Ranks
+from .records import Checksums
 
 CHECKSUMS = "checksums.json"
 
@@ -21,24 +22,24 @@ def write_checksums(folder: Path, pattern: str, ranks: Ranks) -> None:
             os.fsync(file.fileno())
     own = {name: checksum_of(folder / name) for name in names[ranks.rank :: ranks.size]}
     checksums = {name: checksum for share in ranks.gather(own) for name, checksum in share.items()}
-    ranks.on_main_process(lambda: write_record(folder / CHECKSUMS, {"crc32": checksums}))
+    ranks.on_main_process(lambda: Checksums(crc32=checksums).write(folder / CHECKSUMS))
 
 
 def find_damage(folder: Path, ranks: Ranks) -> str:
-    """What is wrong with a sealed folder, or nothing. All ranks call it."""
+    """What is wrong with a folder that has checksums, or nothing. All ranks call it."""
     return next(filter(None, ranks.gather(_own_damage(folder, ranks))), "")
 
 
 def _own_damage(folder: Path, ranks: Ranks) -> str:
     try:
-        for name, checksum in sorted(read_record(folder / CHECKSUMS)["crc32"].items())[ranks.rank :: ranks.size]:
+        for name, checksum in sorted(Checksums.read(folder / CHECKSUMS).crc32.items())[ranks.rank :: ranks.size]:
             if checksum_of(folder / name) != checksum:
                 return f"{folder / name} is not as it was written"
     except NewerFormat:
         raise
     except FileNotFoundError as error:
         return f"{error.filename} is missing"
-    except (UserError, KeyError, AttributeError):
+    except UserError:
         return f"{folder / CHECKSUMS} is missing or damaged"
     return ""
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from ...envs.progress import Progress
 from ...envs.storage import stamped
-from ..rollout.episode import Metrics
+from ..rollout.metrics import prefixed
 from .wandb_logger import WandbLogger
 
 Row = dict[str, Any]
@@ -102,7 +102,3 @@ def episodes_of(rows: Iterable[Row]) -> int:
 
 def _untimed(row: Row) -> Row:
     return {name: value for name, value in row.items() if not name.startswith("seconds/")}
-
-
-def prefixed(prefix: str, metrics: Mapping[str, float | None]) -> Metrics:
-    return {f"{prefix}/{name}": value for name, value in metrics.items()}

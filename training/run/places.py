@@ -10,6 +10,7 @@ from ...envs.dedup.text import squeezed
 from ...envs.digests import digest
 from ...envs.storage import read_record, stamped, write_text
 from ...envs.tasks.task import Split, Task
+from .records import Passed
 
 FILE = "split.json"
 
@@ -48,14 +49,14 @@ def _places_from_results(run: Path) -> dict[str, Place]:
     base = run / "stages/base"
     gate: dict[str, Any] = read_record(run / "gate.json") if (run / "gate.json").exists() else {}
     places = {row["name"]: Place(None) for row in (*gate.get("unread", ()), *gate.get("gated", ()))}
-    passed = read_record(base / "passed.json")
+    passed = Passed.read(base / "passed.json")
     places |= {row[0]: Place("train") for row in read_record(base / "pool.json")["tasks"]}
-    places |= dict.fromkeys(passed["passed"], Place("test")) | dict.fromkeys(passed["validation"], Place("validation"))
+    places |= dict.fromkeys(passed.passed, Place("test")) | dict.fromkeys(passed.validation, Place("validation"))
     if (base / "eval.jsonl").exists():
         with (base / "eval.jsonl").open("rb") as lines:
             for row in map(json.loads, lines):
                 places[row["task"]] = Place(row["split"], "", digest(squeezed(row["instruction"])))
-    return {name: place._replace(key=passed.get("keys", {}).get(name, "")) for name, place in places.items()}
+    return {name: place._replace(key=passed.keys.get(name, "")) for name, place in places.items()}
 
 
 def wording_of(task: Task) -> str:

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from ...configs.model import ModelConfig
 from ...envs.dedup.fingerprints import FILE, Fingerprints, episode_fingerprints, read_fingerprints, task_fingerprint
+from ...envs.storage import append_records, read_records
 from ...envs.tasks.task import Task
 from ...envs.wrappers.stack import with_chained
 from ..models.revision import model_folder
-from .run_dir import append_records, read_records
 
 
 class TrainedOn:

@@ -1,4 +1,4 @@
-"""Takes a run, and its stage under way, back to the last point that is whole on disk."""
+"""Opens a run directory, and takes it back to the last stage whose weights are whole on disk."""
 
 import errno
 import logging
@@ -14,14 +14,12 @@ from safetensors import SafetensorError
 
 from ...configs.errors import MachineError, UserError
 from ...configs.schema import Recipe
+from ...envs.folders import claimed
 from ..models.hardware import Hardware
 from ..ranks import Ranks
-from ..rollout.journal import Journal
 from ..run.branch import inherit
 from ..run.checksums import find_damage
-from ..run.run_dir import RunDir, open_run_dir
-from ..stage import StageContext
-from ..steering.schedule import is_finished
+from ..run.run_dir import RunDir
 
 _log = logging.getLogger(__name__)
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -31,7 +29,7 @@ def open_run(stack: ExitStack, recipe: Recipe, ranks: Ranks) -> RunDir:
     """The main process holds the directory's lock until `stack` closes."""
 
     def opened() -> RunDir:
-        run = stack.enter_context(open_run_dir(recipe))
+        run = RunDir(stack.enter_context(claimed(recipe.run.dir, "run", "run.dir")), recipe)
         inherit(recipe, run.path)
         run.tidy()
         return run
@@ -39,7 +37,7 @@ def open_run(stack: ExitStack, recipe: Recipe, ranks: Ranks) -> RunDir:
     run = ranks.on_main_process(opened)
     if not (run.path / "run.json").exists():
         raise UserError(f"run.dir: rank {ranks.rank} cannot see {run.path}; choose a folder that all nodes share")
-    while not is_finished(recipe, run) and (found := _damaged(run, ranks)):
+    while not run.is_finished and (found := _damaged(run, ranks)):
         aside, run = ranks.on_main_process(partial(_go_back, run, found[0]))
         _log.warning("%s, so the run goes back to before that stage. What came after is in %s", found[1], aside)
     return run
@@ -50,20 +48,6 @@ def keep_precision(run: RunDir, recipe: Recipe, hardware: Hardware) -> Hardware:
         return hardware
     name = hardware.ranks.on_main_process(lambda: run.precision("cpu", str(hardware.dtype).removeprefix("torch.")))
     return replace(hardware, dtype=torch.bfloat16 if name == "bfloat16" else torch.float32)
-
-
-def resume_stage(context: StageContext, run: RunDir) -> bool:
-    """Sets the record, the pool and the journal to the stage's last checkpoint, if there is one, or to its start."""
-    tracker, sampler = context.tracker, context.rollouts.policy.sampler
-    sampler.version = (run.stages[-1] if run.stages else run.origin()).get("weights_version", 0)
-    if checkpoint := context.checkpoints.resume():
-        _log.info("%s goes on from its checkpoint %s", context.name, checkpoint.folder.name)
-        tracker.step, sampler.version = min(checkpoint.next_row, tracker.stored), checkpoint.weights_version
-        context.pool.restore(checkpoint.folder / "pool.json", run.path)
-    lockstep = context.recipe.lockstep
-    context.rollouts.journal = journal = Journal(context.folder / "journal", lockstep, lambda: sampler.version)
-    context.hardware.ranks.on_main_process(lambda: journal.forget_after(sampler.version))
-    return bool(checkpoint)
 
 
 @contextmanager
@@ -81,8 +65,7 @@ def full_disk_explained(recipe: Recipe) -> Iterator[None]:
 
 def _damaged(run: RunDir, ranks: Ranks) -> tuple[Path, str] | None:
     """Among the weights that the next stage starts from."""
-    paths = run.paths_of(run.state())
-    folders = [run.path / path for key in ("actor", "critic") if (path := paths[key])]
+    folders = [run.path / path for path in (run.latest.actor, run.latest.critic) if path]
     return next(((folder, problem) for folder in folders if (problem := find_damage(folder, ranks))), None)
 
 

@@ -84,13 +84,13 @@ class InProcessSampler:
             self._server = asyncio.create_task(self._serve())
         return await result
 
-    def load(self, weights: Weights) -> None:
+    def load(self, weights: Weights, version: int) -> None:
         with self._stepping:
             own = dict(self._model.named_parameters())
             for name, tensor in weights.tensors():
                 own[name].copy_(tensor)
             self._decoder.clear()
-            self.version += 1
+            self.version = version
 
     def asleep(self) -> AbstractContextManager[None]:
         return nullcontext()

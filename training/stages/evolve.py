@@ -10,7 +10,7 @@ from ...configs.errors import MachineError, UserError
 from ...configs.stages import EvolveStageConfig
 from ...envs.synthesis.evolve.evolver import NEEDS_AUTHOR, EvolutionResult, Evolver
 from ...envs.wrappers.stack import is_eased
-from ..rollout.episode import Metrics
+from ..rollout.metrics import Metrics
 from ..stage import StageContext, State
 from ..stopping import asked
 
@@ -21,15 +21,21 @@ _AFTER_SIGNAL_S = 60  # a slow author must not keep the weights from being saved
 class BackgroundEvolver:
     """The main process evolves in the background. All ranks take the children into their pools at the same points."""
 
-    def __init__(self, context: StageContext, obstructed: list[str]) -> None:
-        """`obstructed` gains the tasks that cannot be evolved, so that a resumed stage does not try them again."""
-        self._obstructed = obstructed
+    def __init__(self, context: StageContext) -> None:
+        self._obstructed: list[str] = []
         self._context, self._out = context, context.folder / "evolved"
-        self._evolver = Evolver(context.recipe, self._out, context.overlap)
+        self._evolver = Evolver(context.recipe, self._out, context.evaluator.overlap)
         self._running: dict[Future[None], list[str]] = {}
         self._results: list[EvolutionResult] = []
-        self._begun = set(obstructed)
+        self._begun: set[str] = set()
         self._told: set[str] = set()
+
+    def state_dict(self) -> list[str]:
+        """The tasks that cannot be evolved, so that a resumed stage does not try them again."""
+        return self._obstructed
+
+    def load_state_dict(self, state: list[str]) -> None:
+        self._obstructed, self._begun = state, set(state)
 
     def start(self, names: Sequence[str], generations: int = 1, on_result: Callable[[], None] = lambda: None) -> None:
         pool, names = self._context.pool, [name for name in names if name not in self._begun]
@@ -51,11 +57,11 @@ class BackgroundEvolver:
     def take(self, wait: bool, must_succeed: bool = False) -> Metrics:
         """Adds the children so far. Unless it `must_succeed`, an author's failure is only a warning."""
         context = self._context
-        with context.tracker.timed("evolve"):
+        with context.recorder.timed("evolve"):
             results = context.hardware.ranks.on_main_process(lambda: self._finished(wait, must_succeed))
         context.pool.add((result.child.task, result.child.checks) for result in results if result.child)
         context.pool.barren |= {result.parent for result in results if not result.child and not result.obstacle}
-        context.keep("births", (result.record() for result in results))
+        context.recorder.write("births", (result.record() for result in results))
         self._obstructed += [result.parent for result in results if result.obstacle and not result.tries]
         for result in results:
             if result.obstacle:
@@ -92,6 +98,8 @@ class BackgroundEvolver:
 
 
 class EvolveStage:
+    Config = EvolveStageConfig
+
     def __init__(self, config: EvolveStageConfig, context: StageContext) -> None:
         self._config, self._context = config, context
 
@@ -99,11 +107,11 @@ class EvolveStage:
         config, context, pool = self._config, self._context, self._context.pool
         names = [name for name in pool.leaves() if config.which == "all" or self._is_mastered(name)]
         names = pool.admitted(sorted(names, key=context.seed), config.max_tasks)
-        grower = BackgroundEvolver(context, [])
-        with context.tracker.progress(context.name, len(names) * config.generations) as advance:
-            grower.start(names, config.generations, advance)
-            metrics = grower.take(wait=True, must_succeed=True)
-        context.tracker.log(context.name, "evolve", {"parents": len(names), **metrics, "pool/tasks": len(pool)})
+        evolver = BackgroundEvolver(context)
+        with context.recorder.progress(context.name, len(names) * config.generations) as advance:
+            evolver.start(names, config.generations, advance)
+            metrics = evolver.take(wait=True, must_succeed=True)
+        context.recorder.log("evolve", {"parents": len(names), **metrics, "pool/tasks": len(pool)})
         _log.info("%s: %d lineages had %d children", context.name, len(names), metrics["children"])
         return state
 

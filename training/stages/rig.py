@@ -21,6 +21,8 @@ _log = logging.getLogger(__name__)
 
 
 class RigStage:
+    Config = RigStageConfig
+
     def __init__(self, config: RigStageConfig, context: StageContext) -> None:
         self._config, self._context = config, context
 
@@ -29,7 +31,7 @@ class RigStage:
         tasks = [pool.task(name) for name in self._choose()]
         seen = ranks.on_main_process(lambda: self._training_rollouts({task.name for task in tasks}))
         done: list[tuple[Task, dict[str, Any]]] = []
-        with context.tracker.progress(context.name, len(tasks)) as advance, context.tracker.timed("rollout"):
+        with context.recorder.progress(context.name, len(tasks)) as advance, context.recorder.timed("rollout"):
 
             def on_done(case: Case) -> None:
                 wrapped = case.task.wrappers
@@ -47,11 +49,11 @@ class RigStage:
             elif record["decision"] != "error":
                 pool.unwrap(task.name)
         records = [record for _, record in done]
-        context.keep("rigging", records)
+        context.recorder.write("rigging", records)
         decisions = Counter(record["decision"] for record in records)
         counts = {name: decisions[name] for name in ("accepted", "rejected", "unchanged", "error")}
         cost = {"rollouts": sum(r["rollouts"] for r in records), "rollouts_reused": sum(map(len, seen.values()))}
-        context.tracker.log(context.name, "rig", {"tasks": len(tasks), **counts, **cost})
+        context.recorder.log("rig", {"tasks": len(tasks), **counts, **cost})
         _log.info("%s: %d of %d tasks are wrapped", context.name, counts["accepted"], len(tasks))
         return state
 

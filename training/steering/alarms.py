@@ -1,21 +1,14 @@
 """Signs in a stage's PPO steps that it is going wrong. An alarm is said and stored, and changes nothing."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
+from ..run.records import Alarm
+
 _WINDOW = 3
 Rows = Sequence[Mapping[str, Any]]
-
-
-@dataclass(frozen=True)
-class Alarm:
-    name: str
-    text: str
-    cause: str
-    remedy: str
-    numbers: dict[str, float]
 
 
 class Alarms:
@@ -31,7 +24,7 @@ class Alarms:
         if row["phase"] != "ppo":
             return []
         self._rows.append(row)
-        new = [alarm for alarm in _check(self._rows) if alarm.name not in self._sounded]
+        new = [replace(alarm, step=row["step"]) for alarm in _check(self._rows) if alarm.name not in self._sounded]
         self._sounded.update(alarm.name for alarm in new)
         return new
 

@@ -1,22 +1,16 @@
 """What a self-steered run decides between stages, as pure functions of its evidence."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from statistics import fmean
 
 from scipy.stats import binomtest
 
 from ...configs.steering import SteerConfig
+from ..run.records import Decision
 
 _GROWTH = ("evolve", "rig")
 _HOPELESS = 3  # stages rolled back in a row
-
-
-@dataclass(frozen=True)
-class Decision:
-    kind: str
-    text: str
-    numbers: Mapping[str, float | None] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

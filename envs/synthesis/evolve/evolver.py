@@ -15,17 +15,12 @@ from ...llm.client import open_author
 from ...llm.openai_api import RequestFailed
 from ...seeds import derive_seed
 from ...tasks.task import Task
+from ..records import EvolutionRecord, Try
 from .authored import Authored
 from .builtin import phrasing_of, recompose
 from .validator import CandidateValidator, Child, Rejected
 
 NEEDS_AUTHOR = "it is not a built-in task, so it needs an author: give --author URL, or author.url in the recipe"
-
-
-@dataclass(frozen=True)
-class Try:
-    direction: Direction
-    failure: str = ""
 
 
 @dataclass(frozen=True)
@@ -39,9 +34,8 @@ class EvolutionResult:
     """Why there is no child, if that is no fault of the directions. A later try may then do better."""
 
     def record(self) -> dict[str, object]:
-        tries = [{"direction": each.direction, "failure": each.failure} for each in self.tries]
-        child = self.child and self.child.task.name
-        return {"parent": self.parent, "child": child, "tries": tries, "obstacle": self.obstacle}
+        child = self.child.task.name if self.child else None
+        return EvolutionRecord(parent=self.parent, child=child, tries=self.tries, obstacle=self.obstacle).as_dict()
 
 
 class Evolver:

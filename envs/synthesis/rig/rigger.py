@@ -3,17 +3,19 @@
 import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ....configs.schema import Recipe
-from ...concurrency import sandboxes_at_once
+from ...concurrency import BackgroundLoop, sandboxes_at_once
 from ...gate.gate import idle_passes, unsolved
 from ...llm.client import open_author
 from ...llm.openai_api import RequestFailed
 from ...seeds import derive_seed
 from ...tasks.task import Task
 from ...trajectory import Trajectory
+from ..records import RiggingRecord
 from .by_author import ByAuthor
 from .diagnosis import diagnose
 from .from_library import Experience, FromLibrary
@@ -43,11 +45,17 @@ class Case:
         return self.trials[-1].task if self.decision == "accepted" else self.baseline.task
 
     def record(self) -> dict[str, Any]:
-        after = self.trials[-1].rate if self.decision == "accepted" else None
-        outcome = {"name": self.task.name, "decision": self.decision, "reason": self.reason}
-        about = {"diagnosis": self.diagnosis, "wrappers": list(map(str, self.task.wrappers))}
-        rates = {"before": self.baseline.rate, "after": after, "rollouts": self.rollouts}
-        return outcome | about | rates | {"trials": [trial.record() for trial in self.trials]}
+        return RiggingRecord(
+            name=self.task.name,
+            decision=self.decision,
+            reason=self.reason,
+            diagnosis=self.diagnosis,
+            wrappers=list(map(str, self.task.wrappers)),
+            before=self.baseline.rate,
+            after=self.trials[-1].rate if self.decision == "accepted" else None,
+            rollouts=self.rollouts,
+            trials=[trial.record() for trial in self.trials],
+        ).as_dict()
 
 
 class Rigger:
@@ -94,8 +102,8 @@ class Rigger:
                 wanted = [each for wish in wishes for each in wish]
             return wanted
 
-        with asyncio.Runner() as runner:
-            while wanted := on_main_process(lambda: runner.run(resume_all())):
+        with closing(BackgroundLoop()) as loop:
+            while wanted := on_main_process(lambda: loop.submit(resume_all()).result()):
                 attempts = roll_out(wanted)
 
     async def _search(self, case: Case) -> _Search:

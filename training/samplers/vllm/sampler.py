@@ -4,11 +4,11 @@ import asyncio
 import shutil
 import threading
 import uuid
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any
 
 import numpy as np
 from huggingface_hub import snapshot_download
@@ -17,6 +17,7 @@ from transformers import PreTrainedTokenizerBase
 from ....configs.errors import MachineError
 from ....configs.model import ModelConfig, split_revision
 from ....configs.schema import Recipe
+from ....envs.concurrency import run_all
 from ....envs.seeds import derive_seed
 from ...models.hardware import Hardware, release_memory
 from ...models.revision import commit_of
@@ -27,8 +28,6 @@ from .nccl import NcclSender
 from .replica import Replica, ServerRefused
 from .server import BASE_NAME, Served, absolute, start_servers
 from .vetting import refuse_what_a_cpu_cannot_reload, vet
-
-T = TypeVar("T")
 
 
 @contextmanager
@@ -50,7 +49,7 @@ def open_vllm(
         if config.urls:
             replicas = [Replica(str(url), config) for url in config.urls]
             sleeps = config.share_gpus and hardware.device.type == "cuda"
-            names = _on_each(replicas, lambda replica: vet(replica, model, tokenizer, tokens, sync, sleeps))
+            names = run_all(vet(replica, model, tokenizer, tokens, sync, sleeps) for replica in replicas)
             if actor == model or served.adapter:
                 served = replace(
                     served, model=ranks.on_main_process(lambda: _reloadable(recipe.model, folder / "sync/base"))
@@ -62,7 +61,7 @@ def open_vllm(
                 stack.callback(server.stop)
             urls = ranks.gather([server.url for server in servers])[ranks.local_main_rank]
             replicas = [Replica(url, config, servers[index] if starts else None) for index, url in enumerate(urls)]
-            _on_each([replica for replica in replicas if replica.server], lambda replica: replica.call("/health"))
+            run_all(replica.call("/health") for replica in replicas if replica.server)
             names = [BASE_NAME] * len(replicas)
         ranks.wait()
         yield VllmSampler(recipe, sync, dict(zip(replicas, names, strict=True)), served, stamp, hardware, folder)
@@ -99,7 +98,7 @@ class VllmSampler:
                 server.served = None
         self._open = threading.Event()
         self._asleep = False
-        self._deferred: Served | None = None
+        self._deferred: tuple[Served, int] | None = None
         if self._config.urls:  # an earlier run may have left its weights there, or left it asleep
             if self._config.share_gpus:
                 self._control(lambda replica: replica.call("/wake_up", {}))
@@ -148,24 +147,24 @@ class VllmSampler:
                 versions += [version] * len(choice["token_ids"])
         return Span("reply", np.array(ids, np.int32), np.array(logprobs, np.float32), np.array(versions, np.int32))
 
-    def load(self, weights: Weights) -> None:
+    def load(self, weights: Weights, version: int) -> None:
         if self._nccl:
             with self._paused():
                 self._nccl.send(weights)
-                self.version += 1
+                self.version = version
             return
         # A new name and path each time, or vLLM would go on using what it has cached.
-        folder = self._folder / str(self.version + 1)
+        folder = self._folder / str(version)
         if self._sync == "adapter":
             weights.save_adapter(folder)
-            served = Served(self._served.model, folder, f"{self._stamp}-{self.version + 1}")
+            served = Served(self._served.model, folder, f"{self._stamp}-{version}")
         else:
             weights.save(folder, self._hardware.dtype)
             served = Served(str(folder))
         if self._asleep:
-            self._deferred = served
+            self._deferred = served, version
         else:
-            self._switch(served)
+            self._switch(served, version)
 
     @contextmanager
     def asleep(self) -> Iterator[None]:
@@ -185,12 +184,12 @@ class VllmSampler:
         self._control(lambda replica: replica.call("/wake_up", {}))
         self._asleep, deferred, self._deferred = False, self._deferred, None
         if deferred:
-            self._switch(deferred)
+            self._switch(*deferred)
 
     def seat(self) -> AbstractContextManager[None]:
         return nullcontext()
 
-    def _switch(self, served: Served) -> None:
+    def _switch(self, served: Served, version: int) -> None:
         earlier = self._served.adapter_name
 
         async def switch(replica: Replica) -> None:
@@ -204,7 +203,7 @@ class VllmSampler:
         with self._paused():
             self._control(switch)
             self._served = served
-            self.version += 1
+            self.version = version
         if self._hardware.ranks.is_main_process:  # a request that was on its way may still read the version before
             shutil.rmtree(self._folder / str(self.version - 2), ignore_errors=True)
 
@@ -235,13 +234,6 @@ class VllmSampler:
             if "already been loaded" not in str(error):  # by a restart, or by a try whose answer was lost
                 raise
 
-    def _control(self, action: Callable[[Replica], Awaitable[object]]) -> None:
-        _on_each(self._controlled, action)
+    def _control(self, action: Callable[[Replica], Coroutine[Any, Any, object]]) -> None:
+        run_all(map(action, self._controlled))
         self._hardware.ranks.wait()
-
-
-def _on_each(replicas: Sequence[Replica], action: Callable[[Replica], Awaitable[T]]) -> list[T]:
-    async def together() -> list[T]:
-        return await asyncio.gather(*map(action, replicas))
-
-    return asyncio.run(together())

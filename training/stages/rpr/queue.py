@@ -11,11 +11,17 @@ from ...stage import StageContext
 
 
 class RolloutQueue:
-    """`drawn` has the tasks' names for each step that is under way. A checkpoint keeps it, as the pool has moved on."""
-
-    def __init__(self, config: RprConfig, context: StageContext, steps: int, drawn: list[list[str]]) -> None:
-        self._config, self._context, self._steps, self._drawn = config, context, steps, drawn
+    def __init__(self, config: RprConfig, context: StageContext, steps: int) -> None:
+        self._config, self._context, self._steps = config, context, steps
+        self._drawn: list[list[str]] = []
         self._under_way: deque[tuple[list[Job], RolloutFuture[Episode]]] = deque()
+
+    def state_dict(self) -> list[list[str]]:
+        """The tasks of each step that is under way. They cannot be drawn again, since the pool has moved on."""
+        return self._drawn
+
+    def load_state_dict(self, state: list[list[str]]) -> None:
+        self._drawn = state
 
     def collect(self, step: int) -> list[Episode]:
         for ahead in range(len(self._under_way), min(self._steps - step, self._config.max_staleness + 1)):
@@ -25,7 +31,7 @@ class RolloutQueue:
             self._under_way.append((jobs, self._context.rollouts.submit(jobs)))
         if (following := step + len(self._drawn)) < self._steps:
             self._context.pool.look_ahead(self._config.tasks_per_step, self._context.seed(following), self._weights())
-        episodes = self._context.collect(*self._under_way[0])
+        episodes = self._context.collector.collect(*self._under_way[0])
         del self._under_way[0], self._drawn[0]
         return episodes
 

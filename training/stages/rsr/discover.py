@@ -14,10 +14,11 @@ from ....envs.llm.openai_api import describe_counts
 from ....envs.tasks.task import Task
 from ....envs.trajectory import Trajectory
 from ...rollout.endpoint import EndpointPolicy
-from ...rollout.episode import Episode, episode_metrics
+from ...rollout.episode import Episode
 from ...rollout.examples import demonstrate
 from ...rollout.loop import Job
 from ...rollout.messages import Message, Sampling
+from ...rollout.metrics import episode_metrics
 from ...rollout.policy import Chat
 from ...rollout.scaffolds import SCAFFOLDS, Scaffold
 from ...run.teachers import TEACHER
@@ -38,7 +39,7 @@ class _Teacher(EndpointPolicy):
         self._context = context
 
     def open(self, sampling: Sampling, seed: int) -> Chat:
-        self._context.note_teacher(TEACHER)
+        self._context.recorder.note_teacher(TEACHER)
         return super().open(sampling, seed)
 
 
@@ -53,7 +54,7 @@ def discover(config: DiscoveryConfig, context: StageContext, funnel: Counter[str
     examples = {kind: _examples(kind, config, context) for kind in kinds}
     scaffolds = cycle(kinds)
     found: list[Success] = []
-    with context.tracker.progress(f"{context.name} discovery", config.attempts) as advance:
+    with context.recorder.progress(f"{context.name} discovery", config.attempts) as advance:
         for number in range(config.rounds):
             weights = None
             if config.enough_per_family:
@@ -71,14 +72,14 @@ def discover(config: DiscoveryConfig, context: StageContext, funnel: Counter[str
             if number + 1 < config.rounds:
                 following = len(range(number + 1, config.attempts, config.rounds))
                 context.pool.look_ahead(following, context.seed("discovery", number + 1), weights)
-            episodes = context.roll_out(jobs, advance)
+            episodes = context.collector.play(jobs, advance)
             for job, episode in zip(jobs, episodes, strict=True):
                 success = episode.trajectory.verdict.success
                 for suffix in ("", f"/{episode.trajectory.scaffold}"):
                     funnel.update({f"attempts{suffix}": 1, f"successes{suffix}": int(success)})
                 if success:
                     found.append(Success(job.task, episode))
-            context.tracker.log(context.name, "discovery", episode_metrics(episodes))
+            context.recorder.log("discovery", episode_metrics(episodes))
     if teacher:
         counts = sum(context.hardware.ranks.gather(teacher.client.counts), Counter())
         funnel.update({f"teacher_requests/{name}": counts[name] for name in teacher.client.counts})

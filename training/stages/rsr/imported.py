@@ -18,18 +18,21 @@ def import_successes(config: RsrConfig, context: StageContext, funnel: Counter[s
         return []
     rows, tally = read_rows(config.discovery.imported, context.recipe.sandbox), Tally()
     found = list(tally.usable(rows, lambda row: _success(row, config, context)))
-    context.report_rows(tally, "imported")
+    context.recorder.report_rows(tally, "imported")
     if not found and not config.discovery.attempts:
         raise UserError(f"{context.name}: discovery.imported: no row is a success on a training task{tally.first()}")
     funnel.update({"successes": len(found), "successes/imported": len(found)})
-    return found
+    admitted = set(context.pool.admitted([success.task.name for success in found]))
+    return [success for success in found if success.task.name in admitted]
 
 
 def _success(row: Row, config: RsrConfig, context: StageContext) -> Success:
     log = row.log()
     if not (task := context.pool.find(log.trajectory.task, log.trajectory.instruction)):
         raise Unusable(f"its task ({log.trajectory.task or 'unnamed'}) is not among those for training")
-    if squeezed(log.written) != squeezed(task.instruction) and (other := context.overlap.asked_in([log.written])):
+    if squeezed(log.written) != squeezed(task.instruction) and (
+        other := context.evaluator.overlap.asked_in([log.written])
+    ):
         raise Unusable(f"it solves {other.name}, which is held out")
     if not log.trajectory.commands:
         raise Unusable("it has no command")

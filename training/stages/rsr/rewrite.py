@@ -9,10 +9,11 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from ....configs.stages import RewriteConfig
-from ...rollout.episode import Episode, episode_metrics
+from ...rollout.episode import Episode
 from ...rollout.examples import demonstrate
 from ...rollout.loop import Job
 from ...rollout.messages import Sampling
+from ...rollout.metrics import episode_metrics
 from ...rollout.stream import Memo
 from ...run.teachers import PLANNER
 from ...stage import StageContext
@@ -36,13 +37,13 @@ class Rewriter:
         settings = (context.rollouts.policy, context.recipe.endpoint, config.max_tokens, config.temperature)
         self._planner, self._judge = make_writer(config.planner, *settings), make_writer(config.judge, *settings)
 
-    def plan(self, successes: Sequence[Success]) -> list[ScreenedRunbook]:
+    def plan_and_screen(self, successes: Sequence[Success]) -> list[ScreenedRunbook]:
         """The runbooks that pass the screen. Extraction has only one to give for each success."""
         context = self._context
         wanted = [success for success in successes for _ in range(self._config.runbooks if self._planner else 1)]
         with (
-            context.tracker.progress(f"{context.name} runbooks", len(wanted)) as advance,
-            context.tracker.timed("plan"),
+            context.recorder.progress(f"{context.name} runbooks", len(wanted)) as advance,
+            context.recorder.timed("plan"),
         ):
             memo = _memo(("plan", [success.episode.trajectory for success in wanted]), list[tuple[Runbook, str | None]])
             drafts = context.rollouts.map(self._draft, list(enumerate(wanted)), advance, memo).result()
@@ -51,12 +52,12 @@ class Rewriter:
             for runbook, reason in screened:
                 self._funnel.update(runbooks=1, runbooks_screened=int(reason is None))
                 record = {"step": "screen", "task": success.task.name, "runbook": runbook.text, "rejected": reason}
-                context.keep("rewrites", [record])
+                context.recorder.write("rewrites", [record])
                 if reason is None:
                     plans.append(ScreenedRunbook(success, runbook))
         return plans
 
-    def execute(self, plans: Sequence[ScreenedRunbook]) -> list[Episode]:
+    def execute_and_audit(self, plans: Sequence[ScreenedRunbook]) -> list[Episode]:
         """The re-executions that pass the verifier and the audit."""
         config, context = self._config, self._context
         guided = partial(Guided, stepwise=config.show == "stepwise")
@@ -74,15 +75,15 @@ class Rewriter:
                 task = plan.source.task
                 seed = context.seed("execution", number, task.name, index)
                 jobs.append(Job(task, seed, Sampling(config.temperature), partial(guided, plan.runbook), examples))
-            with context.tracker.progress(f"{context.name} re-execution", len(jobs)) as advance:
-                episodes = context.roll_out(jobs, advance)
+            with context.recorder.progress(f"{context.name} re-execution", len(jobs)) as advance:
+                episodes = context.collector.play(jobs, advance)
             audited = list(zip(tries, episodes, (job.seed for job in jobs), strict=True))
             memo = _memo(("audit", number, [episode.trajectory for episode in episodes]), str | None)
             reasons = context.rollouts.map(self._audit, audited, lambda: None, memo).result()
             kept = [self._accepts(episode, reason) for episode, reason in zip(episodes, reasons, strict=True)]
             accepted += [episode for episode, keep in zip(episodes, kept, strict=True) if keep]
             plans = [plan for plan, keep in zip(tries, kept, strict=True) if not keep]
-            context.tracker.log(context.name, "execution", episode_metrics(episodes))
+            context.recorder.log("execution", episode_metrics(episodes))
         return accepted
 
     async def _draft(self, numbered: tuple[int, Success]) -> list[tuple[Runbook, str | None]]:
@@ -93,7 +94,7 @@ class Rewriter:
         for revision in range(self._config.revisions + 1 if self._planner else 1):
             seed = self._context.seed("plan", source.task, number, revision)
             if self._config.planner == "endpoint":
-                self._context.note_teacher(PLANNER)
+                self._context.recorder.note_teacher(PLANNER)
             if self._planner:
                 written = await self._planner(prompt("plan", trajectory=source, rejected=rejected, reason=reason), seed)
                 runbook = parse_runbook(written)
@@ -128,7 +129,7 @@ class Rewriter:
         if not redone.verdict.success:
             return False
         self._funnel.update(executions_audited=int(reason is None))
-        self._context.keep(
+        self._context.recorder.write(
             "rewrites", [{"step": "audit", "task": redone.task, "commands": redone.commands, "rejected": reason}]
         )
         return reason is None

@@ -3,15 +3,15 @@
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ....configs.stages import RsrConfig
 from ....envs.trajectory import Trajectory
 from ...rollout.episode import Episode
 from ...rollout.scaffolds import Scaffold
 from ...stage import StageContext, State
-from ..sft.trainer import example, train_on
-from .discover import Success, discover
+from ..sft.trainer import examples_of, fine_tune
+from .discover import discover
 from .imported import import_successes
 from .rewrite import Rewriter
 from .runbook import Guided
@@ -32,36 +32,30 @@ _STEPS = (
 
 
 class RsrStage:
+    Config = RsrConfig
+
     def __init__(self, config: RsrConfig, context: StageContext) -> None:
         self._config, self._context = config, context
         self._funnel = Counter(dict.fromkeys(_STEPS, 0))
 
     def run(self, state: State) -> State:
-        if not self._context.checkpoints.resumed:  # RSR's checkpoints are all within SFT
-            self._keep_data(self._gather())
-        return train_on(state, self._config.sft, self._context)
+        return fine_tune(state, self._config.sft, self._context, self._make_examples)
 
-    def _gather(self) -> list[Episode]:
+    def _make_examples(self) -> list[dict[str, Any]]:
         config, context, funnel = self._config, self._context, self._funnel
         rewriter = Rewriter(config.rewrite, context, funnel)
 
-        imported = self._of_admitted_tasks(import_successes(config, context, funnel))
-        successes = self._best(
-            imported + discover(config.discovery, context, funnel), lambda found: found.episode.trajectory
-        )
-        plain = [found for found in successes if not self._is_rewritten(found.episode.trajectory)]
-        plans = rewriter.plan([found for found in successes if self._is_rewritten(found.episode.trajectory)])
-        redone = rewriter.execute(plans)
-        episodes = self._best([found.episode for found in plain] + redone, lambda episode: episode.trajectory)
+        found = import_successes(config, context, funnel) + discover(config.discovery, context, funnel)
+        successes = self._best(found, lambda success: success.episode.trajectory)
+        plain = [each.episode for each in successes if not self._is_rewritten(each.episode.trajectory)]
+        helped = [each for each in successes if self._is_rewritten(each.episode.trajectory)]
+        runbooks = rewriter.plan_and_screen(helped)
+        redone = rewriter.execute_and_audit(runbooks)
+        episodes = self._best(plain + redone, lambda episode: episode.trajectory)
 
         funnel.update(selected=len(successes), sft_episodes=len(episodes))
-        context.tracker.log(context.name, "funnel", dict(funnel))
-        _log.info("%s: %s", context.name, ", ".join(f"{funnel[step]} {step.replace('_', ' ')}" for step in _STEPS))
-        return [episode.without_scaffolding() for episode in episodes]
-
-    def _of_admitted_tasks(self, imported: Sequence[Success]) -> list[Success]:
-        admitted = set(self._context.pool.admitted([found.task.name for found in imported]))
-        return [found for found in imported if found.task.name in admitted]
+        self._record(episodes := [episode.without_scaffolding() for episode in episodes])
+        return examples_of(episodes)
 
     def _is_rewritten(self, success: Trajectory) -> bool:
         return self._config.rewrite.enabled and success.scaffold not in (Scaffold.name, Guided.name)
@@ -81,12 +75,12 @@ class RsrStage:
                 families[trajectory.family].append(item)
         return [item for group in families.values() for item in group[: limits.max_per_family]]
 
-    def _keep_data(self, episodes: Sequence[Episode]) -> None:
-        context = self._context
-        rows = [(e.trajectory.task, example(segment)) for e in episodes for segment in e.segments]
-        if rows:
-            context.keep("sft", [{"task": task, **row} for task, row in rows])
-            context.keep_trajectories("sft", episodes)
+    def _record(self, episodes: Sequence[Episode]) -> None:
+        context, funnel = self._context, self._funnel
+        context.recorder.log("funnel", dict(funnel))
+        _log.info("%s: %s", context.name, ", ".join(f"{funnel[step]} {step.replace('_', ' ')}" for step in _STEPS))
+        if episodes:
+            context.recorder.write_trajectories("sft", episodes)
         else:
             _log.warning("%s: %s The weights are left as they were.", context.name, self._advice())
 

@@ -14,7 +14,7 @@ from ....envs.logs.read_atif import Log, is_atif
 from ....envs.logs.rows import Row
 from ....envs.trajectory import Turn
 from ...rollout.conversation import answers
-from ...rollout.loop import TEACHER
+from ...rollout.loop import TEACHER_SCAFFOLD
 from ...rollout.messages import Message, Reply, Tool, ToolCall, split_reasoning
 from ...rollout.protocols.seam import Action, ReplyProtocol, shown
 from ...rollout.scaffolds import Scaffold
@@ -138,7 +138,7 @@ def _from_log(log: Log, protocol: ReplyProtocol) -> SftChat:
     instead = "or name it in an RSR stage's discovery.imported"
     if log.other_tools:
         raise Unusable(f"it calls {', '.join(log.other_tools)}, which no protocol has; leave it out, {instead}")
-    if log.trajectory.scaffold.removeprefix(TEACHER) not in ("", Scaffold.name):
+    if log.trajectory.scaffold.removeprefix(TEACHER_SCAFFOLD) not in ("", Scaffold.name):
         raise Unusable(f"it had the help of the {log.trajectory.scaffold} scaffold; leave it out, {instead}")
     if protocol.terminal != (log.screen is not None):
         wanted = "bash or tools" if protocol.terminal else "terminus-2"

@@ -17,7 +17,7 @@ from ...rollout.messages import Reply
 from ...rollout.transcript import Transcript
 from ...stage import StageContext, State
 from .chats import SftChat, read_chat
-from .trainer import example, train_on
+from .trainer import example, fine_tune
 
 _log = logging.getLogger(__name__)
 _MOST_CHARACTERS_A_TOKEN = 100
@@ -29,34 +29,34 @@ _WARNINGS = {
 
 
 class SftStage:
+    Config = SftStageConfig
+
     def __init__(self, config: SftStageConfig, context: StageContext) -> None:
         self._config, self._context, self._tally = config, context, Tally()
         self._tally.counts.update(dict.fromkeys(("turns", *_WARNINGS), 0))
-        self._held_out = {task.name: task for task in context.held_out}
+        self._held_out = {task.name: task for task in context.evaluator.held_out}
 
     def run(self, state: State) -> State:
-        if not self._context.checkpoints.resumed:
-            self._prepare()
-        return train_on(state, self._config, self._context)
+        return fine_tune(state, self._config, self._context, self._make_examples)
 
-    def _prepare(self) -> None:
+    def _make_examples(self) -> list[dict[str, Any]]:
         context, tally = self._context, self._tally
         usable = tally.usable(read_rows(self._config.data, context.recipe.sandbox), self._examples)
         rows = [row for of_chat in usable for row in of_chat]
-        context.report_rows(tally, "data")
+        context.recorder.report_rows(tally, "data")
         if not rows:
             raise UserError(f"{context.name}: data: none of {tally.counts['rows']} rows can be used{tally.first()}")
         for name, text in _WARNINGS.items():
             if tally.counts[name]:
                 _log.warning("%s: %d %s", context.name, tally.counts[name], text)
-        context.keep("sft", rows)
+        return rows
 
     def _examples(self, row: Row) -> list[dict[str, Any]]:
         chat = read_chat(row, self._context.rollouts.protocol)
-        if task := self._held_out.get(chat.task) or self._context.overlap.asked_in(chat.asked):
+        if task := self._held_out.get(chat.task) or self._context.evaluator.overlap.asked_in(chat.asked):
             raise Unusable(f"it solves {task.name}, which is held out")
         segments = self._segments(chat)
-        self._context.keep_chat(chat.asked)
+        self._context.recorder.note_chat(chat.asked)
         return [{"row": row.where, **example(segment)} for segment in segments]
 
     def _segments(self, chat: SftChat) -> Sequence[Segment]:

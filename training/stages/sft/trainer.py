@@ -2,9 +2,11 @@
 
 import math
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,12 +20,13 @@ from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 from trl import SFTConfig, SFTTrainer
 
 from ....configs.stages import SftConfig
+from ....envs.storage import read_records
 from ...models.actor import Actor
 from ...models.learner import accumulate
 from ...models.optimiser_state import OptimiserState
+from ...models.packing import packer_for
 from ...models.zero import zero_config
-from ...rollout.episode import Segment
-from ...run.run_dir import read_records
+from ...rollout.episode import Episode, Segment
 from ...stage import StageContext, State
 from ..loop import TrainLoop
 
@@ -40,24 +43,32 @@ def example(segment: Segment) -> Example:
     return {"input_ids": segment.ids.tolist(), "labels": np.where(segment.generated, segment.ids, _IGNORED).tolist()}
 
 
-def train_on(state: State, config: SftConfig, context: StageContext) -> State:
-    """On the stage's sft.jsonl. Without one, the actor is saved as it is."""
+def examples_of(episodes: Iterable[Episode]) -> list[dict[str, Any]]:
+    return [{"task": e.trajectory.task, **example(segment)} for e in episodes for segment in e.segments]
+
+
+def fine_tune(
+    state: State, config: SftConfig, context: StageContext, make_examples: Callable[[], Sequence[dict[str, Any]]]
+) -> State:
+    """The examples are kept in the stage's sft.jsonl, so a stage that resumes in SFT does not make them again."""
+    if not context.checkpoints.resumed and (made := make_examples()):
+        context.recorder.write("sft", made)
     context.hardware.ranks.wait()
     rows = read_records(context.folder / "sft.jsonl")
     examples = [{key: row[key] for key in ("input_ids", "labels")} for row in rows]
 
     def tuned() -> str:
         """The model lives only in this call, so that a sampler on the same GPUs finds them empty afterwards."""
-        model = context.load_actor(state)
+        model = context.models.load_actor(state)
         if not examples:
-            return context.save_actor(model)
+            return context.models.save_actor(model)
         with fine_tuned(model, examples, config, context) as usable:
             if not usable:
                 return state.actor
-            context.publish(model)
-            return context.save_actor(model)
+            context.models.update_weights(model)
+            return context.models.save_actor(model)
 
-    with context.rollouts.policy.sampler.asleep():
+    with context.models.training():
         return replace(state, actor=tuned())
 
 
@@ -68,21 +79,23 @@ def fine_tuned(
     """Trains `model`, and says whether it can be used. ZeRO's engine lasts for the block, so that it can be read."""
     hardware = context.hardware
     zero = hardware.parallel.strategy != "ddp"
-    # Every rank reads every batch, so any number of ranks takes the same steps and repeats no example.
     order = torch.Generator().manual_seed(context.seed("sft"))
     epoch = DataLoader(range(len(examples)), config.batch_size, True, collate_fn=list, generator=order)  # type: ignore[arg-type, var-annotated]
     batches = [batch for _ in range(config.epochs) for batch in epoch]
-    course = TrainLoop(context, len(batches))
+    loop = TrainLoop(context, len(batches), on_policy=False, parts={})
+    # A row of TRL's dataset is a whole batch, once for each rank. So any number of ranks takes the same steps.
+    remaining = [batch for batch in batches[loop.step :] for _ in range(hardware.ranks.size)]
     with (
         tempfile.TemporaryDirectory() as unused,
-        context.tracker.progress(f"{context.name} SFT", len(batches) - course.step) as advance,
-        course,
+        context.recorder.progress(f"{context.name} SFT", len(batches) - loop.step) as advance,
+        loop,
     ):
         arguments = SFTConfig(
             output_dir=unused,
             learning_rate=config.lr,
-            num_train_epochs=1,  # of all the batches that are left
-            per_device_train_batch_size=1,  # one list of examples, which the packer divides among the ranks
+            max_steps=len(batches),  # for the learning rate, which decays over the whole stage
+            train_sampling_strategy="sequential",
+            per_device_train_batch_size=1,  # one batch, which the packer divides among the ranks
             seed=context.seed("sft"),
             use_cpu=hardware.device.type == "cpu",
             deepspeed=zero_config(hardware) if zero else None,
@@ -102,21 +115,16 @@ def fine_tuned(
         trainer: Any = _PackedTrainer(
             model,
             context,
-            course,
-            batches,
+            loop,
             args=arguments,
-            train_dataset=Dataset.from_list(list(examples)),
+            train_dataset=Dataset.from_dict({"input_ids": remaining}),
             processing_class=context.rollouts.policy.template.tokenizer,
-            data_collator=lambda rows: {"rows": rows},
+            data_collator=lambda rows: {"rows": [examples[index] for index in rows[0]["input_ids"]]},
         )
-
-        def begin() -> None:
-            course.begin({"actor": trainer.optimiser_state()}, lambda: context.publish(model), lags=True)
-
-        trainer.add_callback(_BetweenSteps(context, course, begin, len(epoch), advance))
+        trainer.add_callback(_BetweenSteps(context, loop, trainer, len(epoch), advance))
         trainer.remove_callback(PrinterCallback)
         trainer.train()
-        usable = course.settle()
+        usable = loop.load_best_checkpoint()
     model.eval()
     yield usable
     if zero:
@@ -126,41 +134,18 @@ def fine_tuned(
 
 
 class _PackedTrainer(SFTTrainer):
-    """The same loss as TRL's, over packs: no padding, shared prefixes once, and logits only for labels."""
+    """Only the forward pass is ours. It gives TRL's loss with no padding, shared prefixes once, and fewer logits."""
 
-    def __init__(
-        self,
-        model: PreTrainedModel,
-        context: StageContext,
-        course: TrainLoop,
-        batches: list[list[int]],
-        **arguments: Any,
-    ) -> None:
+    def __init__(self, model: PreTrainedModel, context: StageContext, loop: TrainLoop, **arguments: Any) -> None:
         super().__init__(model, **arguments)
-        self._context, self._course, self._batches, self._packer = context, course, batches, context.packer(model)
-        self._first_step = course.step
+        self._context, self._loop, settings = context, loop, context.recipe.model
+        self._packer = packer_for(model, settings.micro_batch_tokens, context.hardware)
         # What Trainer wraps in DDP or ZeRO must be what takes the packs.
-        self.model = self.model_wrapped = Actor(model, context.hardware, activations=context.recipe.model.activations)
-
-    def get_train_dataloader(self) -> DataLoader:
-        remaining = self._batches[self._first_step :]
-        return DataLoader(self.train_dataset, batch_sampler=remaining, collate_fn=self.data_collator)
-
-    def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> LambdaLR:
-        """Linear decay over the whole stage, wherever in it this trainer begins."""
-        if self.lr_scheduler is None:  # type: ignore[has-type]
-            steps, first = len(self._batches), self._first_step
-            self.lr_scheduler = LambdaLR(optimizer or self.optimizer, lambda step: (steps - first - step) / steps)
-        return self.lr_scheduler
-
-    def optimiser_state(self) -> OptimiserState:
-        engine: Any = self.model_wrapped
-        zero = engine.optimizer if self.is_deepspeed_enabled else None
-        return OptimiserState(self.model, (zero or self.optimizer).optimizer, self._context.hardware.ranks, zero)
+        self.model = self.model_wrapped = Actor(model, context.hardware, activations=settings.activations)
 
     def training_step(self, model: Any, inputs: dict[str, Any], num_items_in_batch: Any = None) -> Tensor:
         hardware = self._context.hardware
-        torch.manual_seed(self._context.seed("dropout", self._course.step, hardware.ranks.rank))
+        torch.manual_seed(self._context.seed("dropout", self._loop.step, hardware.ranks.rank))
         model.train()
         rows = [(np.array(row["input_ids"], np.int32), np.array(row["labels"]) != _IGNORED) for row in inputs["rows"]]
         labelled = sum(int(generated.sum()) for _, generated in rows)
@@ -172,26 +157,45 @@ class _PackedTrainer(SFTTrainer):
 
 @dataclass
 class _BetweenSteps(TrainerCallback):
+    """Hands control to the loop after each of TRL's steps."""
+
     context: StageContext
-    course: TrainLoop
-    begin: Callable[[], None]
+    loop: TrainLoop
+    trainer: Any
     epoch_steps: int
     advance: Callable[[], None]
 
-    def on_train_begin(self, *_: Any, **__: Any) -> None:
-        self.begin()
-        self._goes_on()
+    def on_train_begin(self, *_: Any, lr_scheduler: LambdaLR, **__: Any) -> None:
+        self.loop.restore(self)
+        lr_scheduler.last_epoch = self.loop.step - 1
+        with warnings.catch_warnings(action="ignore"):  # that it steps before the optimiser has
+            lr_scheduler.step()
+        self._should_continue()
 
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **_: Any) -> None:
         if "loss" not in logs:
             return
         metrics = {name: logs[name] for name in ("loss", "grad_norm", "learning_rate")}
-        self.context.tracker.log(self.context.name, "sft", metrics, rest="sft")
+        self.context.recorder.log("sft", metrics, rest="sft")
         if not math.isfinite(logs["grad_norm"]):
-            self.course.abandon("SFT diverged, and those weights were not saved; lower its lr")
-        self.course.step += 1
+            self.loop.abandon("SFT diverged, and those weights were not saved; lower its lr")
+        self.loop.step += 1
         self.advance()
-        control.should_training_stop = not self._goes_on()
+        control.should_training_stop = not self._should_continue()
 
-    def _goes_on(self) -> bool:
-        return self.course.goes_on(ripe=self.course.step > 0 and self.course.step % self.epoch_steps == 0)
+    def save_checkpoint(self, folder: Path) -> None:
+        self._state().write(folder, "actor")
+
+    def load_checkpoint(self, folder: Path) -> None:
+        self._state().read(folder, "actor")
+
+    def update_weights(self, version: int | None = None) -> None:
+        self.context.models.update_weights(self.trainer.model.model, version)
+
+    def _state(self) -> OptimiserState:
+        trainer = self.trainer
+        zero = trainer.model_wrapped.optimizer if trainer.is_deepspeed_enabled else None
+        return OptimiserState(trainer.model, (zero or trainer.optimizer).optimizer, self.context.hardware.ranks, zero)
+
+    def _should_continue(self) -> bool:
+        return self.loop.should_continue(self.loop.step > 0 and self.loop.step % self.epoch_steps == 0)

@@ -1,0 +1,62 @@
+"""Advantage estimators. Every tensor is flat over generated tokens: prompts and observations are not in it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ...configs.stages import RprConfig
+from .batch import Batch
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Each is [tokens]. Only an estimator that uses the critic has its values, and its targets."""
+
+    advantages: Tensor
+    targets: Tensor | None = None
+    values: Tensor | None = None
+
+
+def gae(batch: Batch, *, values: Tensor, config: RprConfig) -> Estimate:
+    """Generalised advantage estimation, with discounts between turns."""
+    episodes = zip(values.split(batch.lengths), batch.turn_lengths, batch.rewards.tolist(), strict=True)
+    advantages, targets = zip(*(turn_gae(*each, config.gamma, config.gae_lambda) for each in episodes), strict=True)
+    return Estimate(torch.cat(advantages), torch.cat(targets))
+
+
+def grpo(batch: Batch) -> Tensor:
+    """[episodes]: each reward, standardised among the rollouts of its task."""
+    return torch.cat([group_advantages(group) for group in batch.rewards.float().split(batch.group_sizes)])
+
+
+def turn_gae(
+    values: Tensor, turn_lengths: Sequence[int], reward: float, gamma: float, lam: float
+) -> tuple[Tensor, Tensor]:
+    """Advantages and critic targets, each [tokens], for one episode whose reward comes at its last token.
+
+    values [tokens] are of the prefix before each token. Discounts apply only between turns. Within a turn the
+    deltas telescope, so all of its tokens have one target.
+    """
+    targets = []
+    target = reward
+    for turn in reversed(values.split(list(turn_lengths))):
+        targets.append(torch.full_like(turn, target))
+        first = float(turn[0])
+        target = gamma * (first + lam * (target - first))
+    flat = torch.cat(targets[::-1])
+    return flat - values, flat
+
+
+def group_advantages(rewards: Tensor, eps: float = 1e-6) -> Tensor:
+    """rewards [rollouts] of one task -> [rollouts]. Equal rewards, or a single one, give no signal."""
+    if (rewards == rewards[0]).all():
+        return torch.zeros_like(rewards)
+    return (rewards - rewards.mean()) / (rewards.std() + eps)
+
+
+def explained_variance(values: Tensor, targets: Tensor) -> float | None:
+    """1 - Var(G - v) / Var(G), or None when all targets are equal."""
+    spread = targets.var(correction=0)
+    return float(1 - (targets - values).var(correction=0) / spread) if spread > 1e-10 else None

@@ -1,0 +1,105 @@
+"""PPO's models with their optimisers, and the parts of a step that use them."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from statistics import fmean
+
+import torch
+from transformers import PreTrainedModel
+
+from ...configs.model import ModelConfig
+from ...configs.stages import RprConfig
+from ..models.actor import Actor
+from ..models.critic import Critic
+from ..models.hardware import Hardware
+from ..models.learner import Learner
+from ..models.packing import packer_for
+from ..rollout.metrics import Metrics, prefixed
+from .advantages import Estimate, explained_variance, gae, grpo
+from .batch import Batch
+from .update import update_actor, update_critic
+
+
+class PpoTrainer:
+    """`critic` is the folder of an earlier stage's critic. Without it, a new one starts as a copy of the actor."""
+
+    def __init__(
+        self,
+        config: RprConfig,
+        load_actor: Callable[[], PreTrainedModel],
+        critic: Path | None,
+        settings: ModelConfig,
+        hardware: Hardware,
+        timed: Callable[[str], AbstractContextManager[None]],
+    ) -> None:
+        self._config, self._timed, self.model = config, timed, load_actor()
+        self.packer = packer_for(self.model, settings.micro_batch_tokens, hardware)
+        self.critic = self._reference = None
+        if config.uses_critic:  # first, while the actor's layers are as they were loaded
+            if critic:
+                module = Critic.load(critic, self.model, hardware, settings)
+            else:
+                module = Critic.start(self.model, config.critic.layers, hardware, settings)
+            groups = [
+                {"params": module.backbone.parameters(), "lr": config.critic.lr},
+                {"params": module.head.parameters(), "lr": config.critic.head_lr or config.critic.lr},
+            ]
+            self.critic = Learner(module, hardware, groups, config.weight_decay, config.critic.max_grad_norm)
+        actor = Actor(self.model, hardware, config.temperature, settings.activations)
+        groups = [{"params": actor.parameters(), "lr": config.actor_lr}]
+        self.actor = Learner(actor, hardware, groups, config.weight_decay, config.max_grad_norm)
+        if config.kl_coef:
+            self._reference = Learner(Actor(load_actor(), hardware, config.temperature), hardware)
+
+    @property
+    def learners(self) -> dict[str, Learner]:
+        """Those that are trained."""
+        return {"actor": self.actor} | ({"critic": self.critic} if self.critic else {})
+
+    @contextmanager
+    def using_critic(self) -> Iterator[None]:
+        """`estimate_advantages` and `update_critic` are called within this block."""
+        with ExitStack() as stack:
+            if self.critic:
+                stack.enter_context(self._timed("critic"))
+                stack.enter_context(self.critic.resident())
+            yield
+
+    def estimate_advantages(self, batch: Batch, new_critic: bool = False) -> Estimate:
+        if not self.critic:
+            advantages = grpo(batch).repeat_interleave(torch.tensor(batch.lengths))
+            return Estimate(advantages.to(self.packer.device))
+        if new_critic:  # from zero, Adam overshoots the mean reward and swings about it for many steps
+            self.critic.fill(self.critic.module.head.bias, fmean(batch.rewards.tolist()))
+        values = batch.predict(self.critic.model)
+        estimate = gae(batch, values=values.cpu(), config=self._config)
+        assert estimate.targets is not None
+        return Estimate(estimate.advantages.to(values.device), estimate.targets.to(values.device), values)
+
+    def update_critic(self, batch: Batch, estimate: Estimate) -> Metrics:
+        if not self.critic or estimate.values is None or estimate.targets is None:
+            return {}
+        update = update_critic(self.critic, batch, estimate.values, estimate.targets, self._config.critic)
+        explained = explained_variance(estimate.values, estimate.targets)
+        return prefixed("critic", asdict(update)) | {"explained_variance": explained}
+
+    def update_actor(self, batch: Batch, estimate: Estimate, then: Callable[[float], None]) -> Metrics:
+        """Calls `then` with the gap between the sampler's and the trainer's log-probs, while the actor is resident."""
+        reference, reference_logprobs = self._reference, None
+        if reference:
+            with self._timed("actor"), reference.resident():
+                reference_logprobs = batch.predict(lambda pack: reference.model(pack)[0])
+        with self.actor.resident():
+            with self._timed("actor"):
+                result = update_actor(self.actor, batch, estimate.advantages, reference_logprobs, self._config)
+            # The newest tokens are of the weights before this update, unless overlap has left the batch none.
+            newest = batch.versions == batch.versions.max()
+            then(gap := float((result.old_logprobs - batch.sampler_logprobs)[newest].abs().mean()))
+        metrics = {"logprob_gap": gap, "entropy": result.entropy, "clip_fraction": result.clip_fraction}
+        return {**metrics, "kl": result.kl, **prefixed("actor", asdict(result.update))}
+
+    def close(self) -> None:
+        for learner in filter(None, (self.actor, self.critic, self._reference)):
+            learner.close()
