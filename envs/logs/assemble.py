@@ -20,14 +20,11 @@ _INJECTED = re.compile(
 )
 _REQUESTS = [
     TERMINUS,
-    *(
-        re.compile(pattern, re.DOTALL)
-        for pattern in (
-            r"<(?:pr|issue)_description>\s*(?:Consider the following PR description:)?(.*?)</(?:pr|issue)_description>",
-            r"\nISSUE:\n(.*)\nINSTRUCTIONS:\n",
-            r"\APlease solve this issue: (.*?)\n+You can execute bash commands",
-        )
+    re.compile(
+        r"(?s)<(?:pr|issue)_description>\s*(?:Consider the following PR description:)?(.*?)</(?:pr|issue)_description>"
     ),
+    re.compile(r"(?s)\nISSUE:\n(.*)\nINSTRUCTIONS:\n"),
+    re.compile(r"(?s)\APlease solve this issue: (.*?)\n+You can execute bash commands"),
 ]
 _FOLDER = re.compile(r"(?:\(Current directory: |<cwd>|@[\w.-]+:(?=/\S*[#$]))(/[^\n)<#$]*)")
 _UPLOADED = re.compile(r"<uploaded_files>\s*(/\S+)\s*</uploaded_files>")
@@ -94,8 +91,8 @@ def _turn(reply: _Reply, login: str) -> Turn:
         call.arguments["command"] if call.tool == "bash" else f"# {call.tool} {json.dumps(call.arguments, default=str)}"
         for call in calls
     )
-    turn = Turn(reply.text, commands, observation, any(call.exit_code for call in calls), keys=tuple(map(Keys, typed)))
-    return replace(turn, calls=calls, follow_up=reply.follow_up)
+    failed, keys = any(call.exit_code for call in calls), tuple(map(Keys, typed))
+    return Turn(reply.text, commands, observation, failed, keys=keys, calls=calls, follow_up=reply.follow_up)
 
 
 def _calls(reply: _Reply) -> Iterator[Call]:

@@ -52,22 +52,19 @@ def read_log(value: Any) -> Trajectory:
     """Its `scaffold` is the name of the format. Raises Unusable."""
     name, entries = _entries(value)
     # Datasets and harnesses keep the outcome and the final patch beside the log, or one level down.
-    holders = (
-        [value, *(value.get(key) for key in ("info", "metadata", "test_result", "report"))]
-        if isinstance(value, dict)
-        else []
-    )
+    record = value if isinstance(value, dict) else {}
+    holders = [record, *(record.get(key) for key in ("info", "metadata", "test_result", "report"))]
     facts = {key: item for holder in holders if isinstance(holder, dict) for key, item in holder.items()}
     patch = next((text for key in _PATCHES if isinstance(text := facts.get(key), str) and "diff --git" in text), "")
     ending: list[Entry] = [Called(FINAL_DIFF, FINAL_DIFF, {}), Answered(FINAL_DIFF, patch)] if patch else []
     trajectory = assemble(chain(entries, ending), name)
-    if name == "atif" and isinstance(value.get("extra"), dict) and "termrise" in value["extra"]:
-        ours = validated(Extra, value["extra"]).termrise
+    extra = record["extra"] if name == "atif" and isinstance(record.get("extra"), dict) else {}
+    if "termrise" in extra:
+        ours = validated(Extra, extra).termrise
         trajectory = replace(trajectory, task=ours.task, family=ours.family, verdict=ours.verdict, stop=ours.stop)
         instruction = ours.instruction or trajectory.instruction
         return replace(trajectory, instruction=instruction, wrappers=ours.wrappers, privileged=ours.privileged)
-    if name == "atif" and isinstance(value.get("extra"), dict):
-        facts |= value["extra"]
+    facts |= extra
     return replace(trajectory, task=str(facts.get("instance_id") or ""), verdict=_verdict(facts))
 
 
@@ -79,9 +76,8 @@ def _entries(value: Any) -> tuple[str, Iterator[Entry]]:
     if chat.messages_in(value):
         mini = isinstance(value, dict) and str(value.get("trajectory_format")).startswith("mini-swe-agent")
         return "mini-swe-agent" if mini else "chat", chat.read(value)
-    for listed in (
-        [value.get(key) for key in ("history", "events", "trajectory")] if isinstance(value, dict) else [value]
-    ):
+    places = [value.get(key) for key in ("history", "events", "trajectory")] if isinstance(value, dict) else [value]
+    for listed in places:
         if not isinstance(listed, list):
             continue
         events = [event for item in listed for event in (item if isinstance(item, list) else [item])]  # once, pairs

@@ -58,9 +58,8 @@ def read_trial(folder: Path, config: SandboxConfig) -> Trial:
     verdict = Verdict("error", reason=raised or "it has no reward")
     if rewards and not result.reward_valid:
         faults = (step.exception_info.exception_type for step in result.step_results or () if step.exception_info)
-        verdict = Verdict(
-            "error", reason=f"Harbor holds its reward invalid: {raised or next(faults, 'no cause given')}"
-        )
+        cause = raised or next(faults, "no cause given")
+        verdict = Verdict("error", reason=f"Harbor holds its reward invalid: {cause}")
     elif config.reward_key in rewards:
         verdict = Verdict("pass" if rewards[config.reward_key] >= config.pass_threshold else "fail")
     elif rewards:

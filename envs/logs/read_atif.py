@@ -134,9 +134,8 @@ def _turns(steps: list[_Step], terminal: bool) -> tuple[tuple[Turn, ...], frozen
         elif handoff or (step.source == "system" and step.observation):  # how ATIF marks a change of context
             handoff = Handoff((), step.message)
         else:
-            turns[-1] = replace(
-                turns[-1], observation=f"{turns[-1].observation}\n\n{step.message}".lstrip(), outputs=()
-            )
+            observation = f"{turns[-1].observation}\n\n{step.message}".lstrip()
+            turns[-1] = replace(turns[-1], observation=observation, outputs=())
     return tuple(turns), frozenset(copied)
 
 

@@ -89,11 +89,8 @@ def read_rows(sources: Sequence[str], config: SandboxConfig, limit: int | None =
             yield Row(str(folder), problem=str(reason))
         else:
             files = sorted(path.rglob("agent/trajectory.json")) if path.is_dir() else [path]
-            yield from (
-                replace(row, trial=trial)
-                for file in files or [path / "agent/trajectory.json"]
-                for row in _file_rows(file, limit)
-            )
+            for file in files or [path / "agent/trajectory.json"]:
+                yield from (replace(row, trial=trial) for row in _file_rows(file, limit))
 
 
 def check_source(source: str, config: SandboxConfig) -> list[Path]:
@@ -158,7 +155,7 @@ def _json_rows(path: Path, limit: int | None) -> Iterator[Row]:
     with path.open("rb") as file:
         encoding = json.detect_encoding(file.read(4))
     with path.open(encoding=encoding, errors="surrogateescape") as text:
-        lines = (_parsed(f"{path}, line {n}", line, limit) for n, line in _lines(text, limit))
+        lines = _line_rows(path, text, limit)
         opening, named_lines = list(islice(lines, 2)), path.suffix.lower() in _LINES
         if not opening:
             raise ValueError("it is empty")
@@ -173,22 +170,22 @@ def _json_rows(path: Path, limit: int | None) -> Iterator[Row]:
         spread_out = re.match(r"\s*(?:\[\s*)?\{\s*\n|\s*\[\s*\n", text.read(100))
         text.seek(0)
         if named_lines and not spread_out:
-            yield from (_parsed(f"{path}, line {n}", line, limit) for n, line in _lines(text, limit))
+            yield from _line_rows(path, text, limit)
         elif path.stat().st_size > whole_limit:
             yield _too_long(str(path), whole_limit)
         else:
             yield from _spread(_parsed(str(path), text.read(), whole_limit))
 
 
-def _lines(text: TextIO, limit: int) -> Iterator[tuple[int, str]]:
-    """Of a line that is over the limit, only the start."""
+def _line_rows(path: Path, text: TextIO, limit: int) -> Iterator[Row]:
+    """Of a line that is over the limit, only the start is held in memory."""
     read = partial(text.readline, limit + 1)
     for number, line in enumerate(iter(read, ""), 1):
         rest = line
         while rest and not rest.endswith("\n"):
             rest = read()
         if line.strip():
-            yield number, line
+            yield _parsed(f"{path}, line {number}", line, limit)
 
 
 def _too_long(where: str, limit: int) -> Row:

@@ -34,7 +34,7 @@ def calls_on(screen: str, keystrokes: Sequence[str], login: str) -> list[Call]:
             continue
         at = unmatched = matching[-1]
         output: str | None = text[prompts[at].end() : ends[at]].partition("\n")[2]
-        if output is not None and len(lines) > 1:
+        if len(lines) > 1:
             _, found, rest = f"\n{output}".rpartition(f"\n> {lines[-1]}\n")
             output = rest if found else None
         folder, unfinished = prompts[at][1] or "", at + 1 == len(prompts)

@@ -57,30 +57,30 @@ def _in_reply(text: str, windows: bool) -> list[Called]:
         if tagged[1] == "tool_call":
             call = as_arguments(tagged[2])
             return [Called(None, str(call.get("name")), as_arguments(call.get("arguments")))]
-        return [from_python(None, tagged[2]) if "ipython" in tagged[1] else _bash(None, tagged[2].strip())]
+        return [from_python(None, tagged[2]) if "ipython" in tagged[1] else _bash(tagged[2].strip())]
     if fences := _FENCE.findall(text):
-        return [from_action(None, fences[-1]) if windows else _bash(None, fences[-1].strip())]
+        return [from_action(fences[-1]) if windows else _bash(fences[-1].strip())]
     return []
 
 
-def from_action(id: str | None, action: str) -> Called:
+def from_action(action: str) -> Called:
     """One of SWE-agent's own commands, or else one for the shell."""
     action = action.strip()
     if ranged := re.fullmatch(r"edit (\d+):(\d+)[^\n]*\n(.*?)\n?end_of_edit", action, re.DOTALL):
-        return Called(id, "edit", {"start_line": ranged[1], "end_line": ranged[2], "replacement_text": ranged[3]})
+        return Called(None, "edit", {"start_line": ranged[1], "end_line": ranged[2], "replacement_text": ranged[3]})
     if (name := (action.split(maxsplit=1) or [""])[0]) not in _POSITIONS:
-        return _bash(id, action)
+        return _bash(action)
     try:
         words = shlex.split(action)[1:]
     except ValueError:
-        return Called(id, name, {})
+        return Called(None, name, {})
     arguments: dict[str, Any] = dict(zip(_POSITIONS[name], words, strict=False))
     for at, word in enumerate(words if name == "str_replace_editor" else ()):
         if word == "--view_range":
             arguments["view_range"] = words[at + 1 : at + 3]
         elif word in ("--file_text", "--old_str", "--new_str", "--insert_line"):
             arguments[word[2:]] = "".join(words[at + 1 : at + 2])
-    return Called(id, name, arguments)
+    return Called(None, name, arguments)
 
 
 def from_python(id: str | None, code: str) -> Called:
@@ -98,5 +98,5 @@ def from_python(id: str | None, code: str) -> Called:
     return Called(id, "python", {"code": code})
 
 
-def _bash(id: str | None, command: str) -> Called:
-    return Called(id, "bash", {"command": command})
+def _bash(command: str) -> Called:
+    return Called(None, "bash", {"command": command})

@@ -88,9 +88,8 @@ def _entries(document: _Document, nested: bool = False) -> Iterator[Entry]:
                 yield from _entries(child, nested=True)
         yield Said("agent", step.message)
         folder = str((step.extra or {}).get("cwd") or "")
-        yield from (
-            Called(call.tool_call_id, call.function_name, call.arguments, folder) for call in step.tool_calls or ()
-        )
+        for call in step.tool_calls or ():
+            yield Called(call.tool_call_id, call.function_name, call.arguments, folder)
         yield from (_answer(result, document.agent.name) for result in results)
 
 

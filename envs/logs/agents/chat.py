@@ -104,9 +104,8 @@ def entries_of(
     if extra.raw_output is not None:
         yield Answered(message.call_id, extra.raw_output, extra.returncode, framing="none")
     elif kind.endswith("_call"):
-        yield Called(
-            message.call_id, message.name or kind.removesuffix("_call"), as_arguments(message.arguments), folder
-        )
+        tool = message.name or kind.removesuffix("_call")
+        yield Called(message.call_id, tool, as_arguments(message.arguments), folder)
     elif kind.endswith("_call_output") or message.role in ("tool", "function", "observation"):
         yield Answered(message.call_id, text or message.output)
     elif message.role in ("system", "developer"):

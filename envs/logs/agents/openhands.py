@@ -81,10 +81,8 @@ def read_sdk(events: list[Any]) -> Iterator[Entry]:
         elif event.kind == "ActionEvent" and event.action is not None:
             yield from (Said("agent", event.thought), Called(event.id, event.tool_name, event.action))
         elif event.action_id:
-            result = event.observation
-            yield _answered(
-                event.action_id, result.text, result, bool(result.failed) or event.kind != "ObservationEvent"
-            )
+            failed = bool(event.observation.failed) or event.kind != "ObservationEvent"
+            yield _answered(event.action_id, event.observation.text, event.observation, failed)
 
 
 def _id(given: int | str | None) -> str | None:
@@ -97,9 +95,8 @@ def _called(id: str | None, action: str, arguments: dict[str, Any]) -> Called:
     if action == "read":
         start, end = arguments.get("start"), arguments.get("end")
         window = [start + 1, end] if isinstance(start, int) and (start, end) != (0, -1) else None
-        return Called(
-            id, _EDITOR, {**arguments, "command": "view", "view_range": arguments.get("view_range") or window}
-        )
+        view = {"command": "view", "view_range": arguments.get("view_range") or window}
+        return Called(id, _EDITOR, arguments | view)
     return Called(id, {"run": "bash", "edit": _EDITOR}.get(action, action), arguments)
 
 

@@ -44,7 +44,7 @@ def read(value: Any) -> Iterator[Entry]:
                 break
             acted = True
             yield Said("agent", message.content)
-            yield from [from_action(None, message.action)] if message.action else []
+            yield from [from_action(message.action)] if message.action else []
         elif acted:
             yield Answered(None, message.content)
         else:
@@ -52,4 +52,4 @@ def read(value: Any) -> Iterator[Entry]:
     # The state is from before the action in old logs and from after it in new ones, so only the first is used.
     for step in log.trajectory:
         yield Started(str(as_arguments(step.state).get("working_dir") or ""))
-        yield from (Said("agent", step.thought), from_action(None, step.action), Answered(None, step.observation))
+        yield from (Said("agent", step.thought), from_action(step.action), Answered(None, step.observation))
