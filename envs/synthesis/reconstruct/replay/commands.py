@@ -1,9 +1,7 @@
 """Shell text as a flat series of pipelines. It is parsed, and never run."""
 
-import codecs
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from tree_sitter import Node
@@ -14,6 +12,7 @@ from .events import ANY
 _MAX_ROUNDS, _MAX_COMMANDS = 20, 2000
 _PREFIXES = {"sudo", "env", "time", "nohup", "command", "builtin", "exec", "nice", "timeout", "stdbuf"}
 _PREFIX_ARGUMENT = re.compile(r"-.*|\w+=.*|[\d.]+[smh]?", re.DOTALL)
+_ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\", "'": "'", '"': '"'}
 
 
 @dataclass(frozen=True)
@@ -68,13 +67,13 @@ class Pipeline:
 
 def pipelines(text: str, variables: dict[str, str]) -> list[Pipeline]:
     """`variables` gets those that the text sets."""
-    walk, root = _Walk(variables), parse(text)
-    walk.sure = not root.has_error
-    walk.visit(root)
-    return walk.found
+    visitor, root = _Visitor(variables), parse(text)
+    visitor.sure = not root.has_error
+    visitor.visit(root)
+    return visitor.found
 
 
-class _Walk:
+class _Visitor:
     def __init__(self, variables: dict[str, str]) -> None:
         self.found: list[Pipeline] = []
         self.sure = True
@@ -124,9 +123,8 @@ class _Walk:
 
     def _command(self, node: Node) -> None:
         name = node.child_by_field_name("name")
-        words = [
-            self._word(part) for part in (*(name.children if name else ()), *node.children_by_field_name("argument"))
-        ]
+        parts = (*(name.children if name else ()), *node.children_by_field_name("argument"))
+        words = list(map(self._word, parts))
         while words and words[0] in _PREFIXES:
             words.pop(0)
             while words and _PREFIX_ARGUMENT.fullmatch(words[0]):
@@ -195,9 +193,8 @@ class _Walk:
             case "string":
                 return "".join(self._quoted(node))
             case "concatenation":
-                return re.sub(
-                    r"\{[^{}]*,[^{}]*\}" if text[0] not in "'\"" else ANY, ANY, "".join(map(self._word, node.children))
-                )
+                word = "".join(map(self._word, node.children))
+                return word if text[0] in "'\"" else re.sub(r"\{[^{}]*,[^{}]*\}", ANY, word)
             case "simple_expansion" | "expansion":
                 return self._variables.get(text.strip("${}"), ANY)
             case "word" | "number" | "==" | "$":
@@ -227,9 +224,4 @@ def _heredoc(node: Node) -> str:
 
 
 def unescaped(text: str) -> str:
-    def one(found: re.Match[str]) -> str:
-        with suppress(UnicodeError):
-            return codecs.decode(found[0], "unicode_escape") if found[0][1] in "ntr\\'\"" else ANY
-        return ANY
-
-    return re.sub(r"\\.", one, text)
+    return re.sub(r"\\(.)", lambda found: _ESCAPES.get(found[1], ANY), text)

@@ -1,6 +1,7 @@
 """Changes to a file. Each carries what is known of the text across itself, in both directions, as far as it can."""
 
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 from .text import Lines, Text, joined, split
 
@@ -9,9 +10,7 @@ from .text import Lines, Text, joined, split
 class Edit:
     """One of which nothing is known."""
 
-    @property
-    def may_create(self) -> bool:
-        return True
+    may_create: ClassVar[bool] = True
 
     @property
     def added(self) -> str:
@@ -28,9 +27,7 @@ class Edit:
 class Change(Edit):
     """One of which nothing is known, but that it needs the file to be there."""
 
-    @property
-    def may_create(self) -> bool:
-        return False
+    may_create = False
 
 
 @dataclass(frozen=True)
@@ -162,6 +159,5 @@ def _find(text: Text, old: str, new: str) -> Splice | None:
     head = run[start:at] + new
     if not (old.endswith("\n") and head[-1:] in ("", "\n")) and not (end := run.find("\n", end) + 1):
         return None
-    return Splice(
-        first + run.count("\n", 0, start), run.count("\n", start, end), split(head + run[at + len(old) : end])
-    )
+    lines = split(head + run[at + len(old) : end])
+    return Splice(first + run.count("\n", 0, start), run.count("\n", start, end), lines)

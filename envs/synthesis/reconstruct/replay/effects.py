@@ -59,9 +59,8 @@ def effects(command: Command, locate: Locate, sure: bool) -> Iterator[Event]:
 
 def _effects(command: Command, locate: Locate) -> Iterator[Event]:
     program = command.program
-    options, operands = command.options(
-        {"mkdir": "m", "mv": "t", "cp": "t", "touch": "d t r", "truncate": "s"}.get(program, "")
-    )
+    valued = {"mkdir": "m", "mv": "t", "cp": "t", "touch": "d t r", "truncate": "s"}
+    options, operands = command.options(valued.get(program, ""))
     paths = [locate(operand) for operand in operands]
     if options.keys() & {"help", "version"}:
         return
@@ -77,15 +76,13 @@ def _effects(command: Command, locate: Locate) -> Iterator[Event]:
                 yield Removed(path)
         case "mv" | "cp" | "ln" | "install" | "rsync" if paths:
             target = options.get("t") or (operands.pop() if len(paths) > 1 else ".")
-            into = (
-                "t" in options or len(operands) > 1 or target.endswith("/") or posixpath.basename(target) in (".", "..")
-            )
+            names_folder = target.endswith("/") or posixpath.basename(target) in (".", "..")
+            into = "t" in options or len(operands) > 1 or names_folder
             for source in operands:
                 yield from [] if "s" in options else [Named(locate(source))]
                 place = posixpath.join(target, posixpath.basename(source.rstrip("/"))) if into else target
-                yield from (
-                    [Edited(f"{locate(place)}/{ANY}", Edit())] if source.endswith("/.") or program == "rsync" else []
-                )
+                if source.endswith("/.") or program == "rsync":
+                    yield Edited(f"{locate(place)}/{ANY}", Edit())
                 yield Moved(locate(source), locate(place), copy=program != "mv")
         case "chmod" | "chown":
             for path in paths[0 if re.fullmatch(r"-[rwx]+", "".join(command.words[1:2])) else 1 :]:
@@ -93,10 +90,8 @@ def _effects(command: Command, locate: Locate) -> Iterator[Event]:
         case _ if program in _PACKED:
             unpacking, suffix = "un" in program or "d" in options, _PACKED[program]
             for path in paths if not options.keys() & {"c", "l", "t", "stdout"} else ():
-                yield from (
-                    Named(path, "file"),
-                    Moved(path, path.removesuffix(suffix) if unpacking else path + suffix, True),
-                )
+                yield Named(path, "file")
+                yield Moved(path, path.removesuffix(suffix) if unpacking else path + suffix, copy=True)
                 yield from [] if options.keys() & {"k", "keep"} else [Removed(path)]
         case "sed" if in_place(command):
             yield from sed_edits(command, locate)
@@ -138,11 +133,8 @@ def _git(command: Command, locate: Locate) -> Iterator[Event]:
         yield Ran(unpacks=True)
     elif _GIT_REWRITES.fullmatch(action) and not {"-b", "-c", "list", "--check", "show"} & {*rest}:
         # Files go back to what was committed, which is how they were found unless the agent has committed since.
-        named = (
-            [word for word in rest if "." in word and not word.startswith("-")]
-            if action in ("checkout", "restore")
-            else []
-        )
+        operands = rest if action in ("checkout", "restore") else []
+        named = [word for word in operands if "." in word and not word.startswith("-")]
         yield from [] if named or action in ("stash", "apply") else [Recorded(committed=True)]
         yield from (Edited(f"{locate(word)}{ANY}", Change()) for word in named or [ANY])
 

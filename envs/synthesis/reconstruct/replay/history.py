@@ -10,8 +10,8 @@ _MAX_BLANKS = 3
 
 
 @dataclass
-class _Era:
-    """The time between two edits."""
+class _Version:
+    """What was seen of the file between two edits."""
 
     views: list[tuple[int, Seen | SeenEnd]] = field(default_factory=list)
     diffs: list[tuple[int, Diffed]] = field(default_factory=list)
@@ -29,7 +29,7 @@ class History:
         self.executable: bool | None = None
         self.mode_changed = self.may_be_new = self.changed = False
         self.risks_seen = 0
-        self._eras, self._edits = [_Era()], list[Edit]()
+        self._versions, self._edits = [_Version()], list[Edit]()
 
     def name(self, named: Named, step: int) -> None:
         self.kind = named.kind if self.kind == "unknown" else self.kind
@@ -40,17 +40,17 @@ class History:
         if self.executable is None and not self.mode_changed:
             self.executable = named.executable
         if named.newlines is not None:
-            self._eras[-1].newlines = named.newlines
+            self._versions[-1].newlines = named.newlines
 
     def see(self, view: Seen | SeenEnd, step: int) -> None:
         self.name(Named(view.path, "file"), step)
         if isinstance(view, SeenEnd) or all(0 < number <= MAX_LINES for number in view.text.lines):
-            self._eras[-1].views.append((step, view))
+            self._versions[-1].views.append((step, view))
 
     def diff(self, diffed: Diffed, step: int) -> None:
         self.kind, self.named_at = "file", self.named_at or step
         if diffed.old and all(0 < number <= MAX_LINES for number in diffed.old.lines):
-            self._eras[-1].diffs.append((step, diffed))
+            self._versions[-1].diffs.append((step, diffed))
 
     def edit(self, edit: Edit, step: int) -> None:
         if isinstance(edit, Replace) and edit.old.strip():
@@ -58,18 +58,18 @@ class History:
         self.may_be_new |= edit.may_create and self.named_at is None
         self.changed |= not isinstance(edit, Pause)
         self._edits.append(edit)
-        self._eras.append(_Era())
+        self._versions.append(_Version())
 
     def written(self) -> str:
         return "\n".join(edit.added for edit in self._edits)
 
     def code(self) -> str:
         """All of it that was ever seen or written."""
-        views = (view for era in self._eras for _, view in era.views if isinstance(view, Seen))
+        views = (view for version in self._versions for _, view in version.views if isinstance(view, Seen))
         return "\n".join([*(line for view in views for line in view.text.lines.values()), self.written()])
 
     def original(self) -> Text:
-        own = [_join(era) for era in self._eras]
+        own = [_join(version) for version in self._versions]
         if own[0].complete and own[0].exact and not own[0].guessed:
             return self._sized(own[0])
         known = own[:1]
@@ -78,8 +78,8 @@ class History:
         first = known[-1]
         for edit, before in zip(self._edits[::-1], known[-2::-1], strict=True):
             first = _with(before, edit.backward(before, first))
-        for era, now in zip(self._eras, known, strict=True):
-            for step, diffed in era.diffs:
+        for version, now in zip(self._versions, known, strict=True):
+            for step, diffed in version.diffs:
                 assert diffed.old
                 first = _with(_with(first, replace(diffed.old, steps=frozenset({step}))), _undone(diffed, now))
         return self._sized(replace(first, loose=(*first.loose, *self._replaced_text())))
@@ -122,11 +122,11 @@ def _undone(diffed: Diffed, now: Text) -> Text:
     return now
 
 
-def _join(era: _Era) -> Text:
+def _join(version: _Version) -> Text:
     """Views whose place is sure come first, and help to place the others."""
     text = Text()
-    for step, view in sorted(era.views, key=lambda entry: _unsureness(entry[1])):
-        more = _from_end(view, text, era.newlines) if isinstance(view, SeenEnd) else _placed(view, text)
+    for step, view in sorted(version.views, key=lambda entry: _uncertainty(entry[1])):
+        more = _from_end(view, text, version.newlines) if isinstance(view, SeenEnd) else _placed(view, text)
         text = _with(text, replace(more, steps=frozenset({step})))
         # The file goes on after a view that seemed to reach its end, so that view lost empty lines.
         if isinstance(view, Seen) and view.weak and not more.lines and "" not in text.lines.values():
@@ -134,7 +134,7 @@ def _join(era: _Era) -> Text:
     return text
 
 
-def _unsureness(view: Seen | SeenEnd) -> int:
+def _uncertainty(view: Seen | SeenEnd) -> int:
     return 2 if isinstance(view, SeenEnd) else 3 if view.weak else view.slack > 0
 
 
@@ -154,9 +154,8 @@ def _from_end(view: SeenEnd, known: Text, newlines: int | None) -> Text:
         return Text()
     starts = [number for number, line in known.lines.items() if same(line, view.lines[0])][:20]
     fitting = [text for start in starts if known.agrees(text := Text.at(start, view.lines, to_end=True))]
-    counted = (
-        Text.at(newlines - len(view.lines) + 1, view.lines, True) if newlines and newlines >= len(view.lines) else None
-    )
+    first = (newlines or 0) - len(view.lines) + 1
+    counted = Text.at(first, view.lines, to_end=True) if first > 0 else None
     if counted and counted in fitting:
         return counted
     if len(fitting) == 1 and not counted:
@@ -164,8 +163,6 @@ def _from_end(view: SeenEnd, known: Text, newlines: int | None) -> Text:
         distinct = len(set(view.lines)) == len(view.lines)
         return replace(fitting[0], guessed=not (distinct or len(shared) > _MAX_BLANKS) or max(map(len, shared)) < 4)
     # wc does not count a last line that has no newline.
-    return (
-        replace(counted, guessed=True)
-        if counted and counted.total and counted.total <= MAX_LINES
-        else Text(loose=(view.lines,))
-    )
+    if counted and counted.total and counted.total <= MAX_LINES:
+        return replace(counted, guessed=True)
+    return Text(loose=(view.lines,))

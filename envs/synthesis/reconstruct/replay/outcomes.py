@@ -28,21 +28,16 @@ class Run:
 def absent(command: Command, errors: Sequence[str]) -> set[str]:
     """Its operands that are said not to exist."""
     lines = [line for line in errors if line.endswith("No such file or directory")]
-    words = (
-        filter(None, (*command.words[1:], command.source))
-        if lines and command.program not in ("mv", "cp", "ln")
-        else ()
-    )
+    if not lines or command.program in ("mv", "cp", "ln"):
+        return set()
+    words = filter(None, (*command.words[1:], command.source))
     return {word for word in words if re.search(rf"[ '\u2018]{re.escape(word)}['\u2019]?(?::| for)", "\n".join(lines))}
 
 
 def no_effect(run: Run, command: Command) -> bool:
     """A plain command on one file does all or nothing."""
-    return (
-        run.failed
-        and command.program in SILENT
-        and len(command.options()[1]) <= (2 if command.program in ("mv", "cp") else 1)
-    )
+    one_file = len(command.options()[1]) <= (2 if command.program in ("mv", "cp") else 1)
+    return run.failed and command.program in SILENT and one_file
 
 
 def muted(command: Command) -> bool:
@@ -58,9 +53,8 @@ def without_errors(call: Call, found: Sequence[Pipeline]) -> tuple[str, list[str
     names |= {"fatal", "error"} if "git" in names else set()
     error = re.compile(rf"^(?:{_SHELL_ERROR}|(?:{'|'.join(names) or 'sh'}): ).*\n?", re.MULTILINE)
     kept = error.sub("", text)
-    return kept.strip("\n") if call.ends == "trimmed" else kept, [
-        line.rstrip() for line in error.findall(text)[:_MAX_ERRORS]
-    ]
+    errors = [line.rstrip() for line in error.findall(text)[:_MAX_ERRORS]]
+    return kept.strip("\n") if call.ends == "trimmed" else kept, errors
 
 
 def blames(line: str, pipeline: Pipeline, found: Sequence[Pipeline]) -> bool:
@@ -69,14 +63,12 @@ def blames(line: str, pipeline: Pipeline, found: Sequence[Pipeline]) -> bool:
         own = line.startswith(f"{program}: ") or (program == "git" and line.startswith(("fatal: ", "error: ")))
         if own or (re.match(_SHELL_ERROR, line) and f" {command.words[0] if command.words else ANY}: " in line):
             alike = [other for each in found for other in each.commands if other.program == program]
-            named = [
-                other for other in alike if not {*re.split(r"[ :'\u2018\u2019]", line)}.isdisjoint(other.words[1:])
-            ]
+            words = set(re.split(r"[ :'\u2018\u2019]", line))
+            named = [other for other in alike if words.intersection(other.words[1:])]
             if command in (named or alike):
                 return True
-        if re.match(_SHELL_ERROR, line) and any(
-            f" {path}: " in line for path in (command.source, *(t for _, t in command.writes)) if path
-        ):
+        paths = (command.source, *(target for _, target in command.writes))
+        if re.match(_SHELL_ERROR, line) and any(f" {path}: " in line for path in paths if path):
             return True
     return False
 
@@ -122,20 +114,13 @@ def shares_of(runs: Sequence[Run], output: ExpectedOutput) -> dict[int, Expected
 
 
 def _silent(command: Command) -> bool:
-    quiet = command.program in SILENT and not command.options()[0].keys() & {
-        "v",
-        "c",
-        "l",
-        "verbose",
-        "help",
-        "version",
-    }
-    quiet &= command.words != ("cd", "-")
+    talks = command.options()[0].keys() & {"v", "c", "l", "verbose", "help", "version"} or command.words == ("cd", "-")
+    quiet = command.program in SILENT and not talks
     return quiet or in_place(command) or command.redirected or command.words[:2] == ("git", "add")
 
 
 def _one_line(pipeline: Pipeline) -> bool:
     last = pipeline.commands[-1]
-    return last.program in ("pwd", "cd") or (
-        last.program == "wc" and len(files := last.options()[1]) < 2 and ANY not in "".join(files)
-    )
+    if last.program == "wc":
+        return len(files := last.options()[1]) < 2 and ANY not in "".join(files)
+    return last.program in ("pwd", "cd")

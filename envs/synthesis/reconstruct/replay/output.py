@@ -19,11 +19,8 @@ _CUT = re.compile(
 
 def pieces(output: str) -> list[str]:
     """The text between its cuts, without the lines that a cut may have split."""
-    parts = (
-        _CUT.split(output)
-        if any(word in output for word in ("trunc", "omitted", "clipped", "Trunc", "elided", "<"))
-        else [output]
-    )
+    may_be_cut = any(word in output for word in ("trunc", "omitted", "clipped", "Trunc", "elided", "<"))
+    parts = _CUT.split(output) if may_be_cut else [output]
     for at in range(len(parts) - 1):
         parts[at] = parts[at].rstrip("\n. ").rpartition("\n")[0] + "\n" if "\n" in parts[at].strip("\n. ") else ""
         parts[at + 1] = parts[at + 1].lstrip("\n. ").partition("\n")[2]

@@ -52,10 +52,8 @@ def unknown_program(command: Command, locate: Locate) -> Iterator[Event]:
         if options.get("m") in CHECKERS:
             return
         inline = options.get("c") or options.get("e") or options.get("m")
-        code, arguments = (
-            f"{code}\n{'import ' * ('m' in options)}{inline or ''}",
-            [word for word in arguments if word != inline],
-        )
+        code += f"\n{'import ' * ('m' in options)}{inline or ''}"
+        arguments = [word for word in arguments if word != inline]
         script = locate(arguments.pop(0)) if arguments and not inline and "-" not in command.words else ""
         yield from [Named(script, "file")] if script else []
     elif script:

@@ -39,9 +39,9 @@ _TELLING, _MAX_TELLING = 20, 500
 def replay(trajectory: Trajectory) -> Workspace:
     """Raises Unusable."""
     told = resolved("/", trajectory.workdir) if trajectory.workdir else ""
-    play = _Play(trajectory, told or USUAL_ROOT)
+    play = _Playback(trajectory, told or USUAL_ROOT)
     if (root := _root(play, told)) != play.shell.root and not told:
-        play = _Play(trajectory, root)
+        play = _Playback(trajectory, root)
     clean, place = _cleaner(root)
     files = tuple(_files(play.tree, root, clean))
     there = {file.path[:at] for file in files for at, mark in enumerate(f"{file.path}/") if mark == "/"}
@@ -53,6 +53,7 @@ def replay(trajectory: Trajectory) -> Workspace:
     original = {line.strip() for file in files for line in file.text.split("\n")}
     lines = dict.fromkeys(line.strip() for line in clean("\n".join(written)).split("\n"))
     steps = [replace(s, command=clean(s.command), output=s.output and clean(s.output)) for s in play.steps]
+    outputs = (step.output or "" for step in steps)
     return Workspace(
         trajectory.scaffold,
         clean("\n\n".join([trajectory.instruction, *(turn.follow_up for turn in trajectory.turns if turn.follow_up)])),
@@ -60,12 +61,7 @@ def replay(trajectory: Trajectory) -> Workspace:
         replace(trajectory.verdict, reason=clean(trajectory.verdict.reason)),
         files,
         tuple(each for each in gone if each.path not in there),
-        find_needs(
-            play.shell.programs,
-            {file.path: file.text for file in files},
-            written,
-            (step.output or "" for step in steps),
-        ),
+        find_needs(play.shell.programs, {file.path: file.text for file in files}, written, outputs),
         tuple(steps),
         tuple([line for line in lines if len(line) >= _TELLING and line not in original][:_MAX_TELLING]),
         clean(trajectory.task),
@@ -73,7 +69,7 @@ def replay(trajectory: Trajectory) -> Workspace:
     )
 
 
-class _Play:
+class _Playback:
     def __init__(self, trajectory: Trajectory, root: str) -> None:
         self.shell, self.tree, self.steps = ShellReplay(root), Tree(), list[LoggedCommand]()
         self._standing = root  # where a shell that ran the steps so far would be
@@ -114,7 +110,7 @@ def _closed(command: str) -> bool:
     return not root.has_error and root.named_children[-1].text == b":"
 
 
-def _root(play: _Play, told: str) -> str:
+def _root(play: _Playback, told: str) -> str:
     """The folder that the agent started in, unless its work is all elsewhere. Failing both, where its paths point."""
     start = play.shell.root
     paths = [path for h in play.tree.histories if (path := h.origin) and (h.named_at or h.changed)]
@@ -175,12 +171,9 @@ def _belongs(path: str, root: str) -> bool:
     if within(path, root) and root != "/":
         return True
     personal = path.startswith(("/home/", "/Users/", "/root/")) and "/." in path
-    return (
-        path.split("/")[1] not in _SYSTEM
-        and not personal
-        and not _INSTALLED.search(path)
-        and path.count("/") > (root != "/")
-    )
+    if personal or path.split("/")[1] in _SYSTEM or _INSTALLED.search(path):
+        return False
+    return path.count("/") > (root != "/")
 
 
 def _file(history: History, path: str, clean: Callable[[str], str]) -> Found | None:

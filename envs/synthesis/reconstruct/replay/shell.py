@@ -1,11 +1,11 @@
 """Follows a log's shell commands: where each ran, whether it worked, and which part of the output is its own."""
 
-import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
+from ....paths import absolute
 from ....trajectory import Call
 from .commands import Command, Pipeline, pipelines
 from .diffs import Locate, read_diff
@@ -27,7 +27,7 @@ def resolved(folder: str, path: str) -> str:
     if path == "~" or path.startswith("~/"):
         path = HOME + path[1:]
     # What starts with a value that only the shell knew may be anywhere.
-    return "/" + posixpath.normpath(posixpath.join("/" if path[:1] == ANY else folder, path)).lstrip("/")
+    return absolute("/" if path[:1] == ANY else folder, path)
 
 
 class ShellReplay:
@@ -44,20 +44,16 @@ class ShellReplay:
         self._variables["PWD"] = start
         found = pipelines(call.arguments["command"], self._variables)
         text, errors = without_errors(call, found)
-        if (
-            any("syntax error" in line or "unexpected EOF" in line for line in errors)
-            and "\n" not in call.arguments["command"]
-        ):
+        unparsed = any("syntax error" in line or "unexpected EOF" in line for line in errors)
+        if unparsed and "\n" not in call.arguments["command"]:
             return []
         runs = list(self._runs(found, call, errors))
         shares = shares_of(runs, ExpectedOutput(text, call.ends, call.unfinished)) if call.output is not None else {}
         events: list[Event] = []
         for index, run in enumerate(runs):
             commands = run.pipeline.commands
-            own = [
-                *self._look(run, shares.get(index), errors, bool(call.exit_code) and len(runs) == 1),
-                *self._write(run, errors),
-            ]
+            exited = bool(call.exit_code) and len(runs) == 1
+            own = [*self._look(run, shares.get(index), errors, exited), *self._write(run, errors)]
             # A redirection makes its file before the command can miss it.
             written = {run.locate(target) for command in commands for _, target in command.writes}
             events += [event for event in own if not (isinstance(event, Named) and event.path in written)]
@@ -80,9 +76,8 @@ class ShellReplay:
             first, failed = pipeline.commands[0], blame
             chained = all(later.joined == "&&" for later in found[index + 1 : index + 50])
             sure = pipeline.sure and not (unexplained and chained) and not muted(first)
-            sure &= not (
-                unknown and pipeline.joined != ";" and (pipeline.joined == "||" or call.exit_code != 0 or not chained)
-            )
+            if unknown and pipeline.joined != ";":
+                sure &= pipeline.joined != "||" and call.exit_code == 0 and chained
             yield Run(pipeline, partial(resolved, self.folder), failed, sure)
             # A test or a search can fail without a word.
             silent = pipeline.commands[-1].program not in {*SILENT, "cat", "echo", "ls"} - {"test", "[", "false"}
@@ -142,9 +137,8 @@ class ShellReplay:
         for command in run.pipeline.commands:
             own = [line for line in errors if line.startswith(f"{command.program}: ") or "sh: " in line]
             yield from (Missing(run.locate(word)) for word in absent(command, own))
-            if not any(line.endswith(f"{command.words[0]}: command not found") for line in own if command.words):
-                yield from (
-                    effects(command, run.locate, run.sure and not run.failed) if not no_effect(run, command) else ()
-                )
+            no_program = any(line.endswith(f"{command.words[0]}: command not found") for line in own if command.words)
+            if not no_program and not no_effect(run, command):
+                yield from effects(command, run.locate, run.sure and not run.failed)
             text = text if command.program == "tee" and command.given is None else printed(command)
             yield from redirections(command, text if run.sure and not run.failed else None, run.locate)

@@ -13,7 +13,7 @@ from .events import Edited, Event, Missing, Named, Ran, Seen
 from .listings import read_paths
 from .output import ExpectedOutput
 from .text import Text, split
-from .views import read_hits
+from .views import HIT, read_hits
 
 _EDITORS = ("str_replace_editor", "str_replace_based_edit_tool", "file_editor", "text_editor")
 _READ_LIMIT = 2000
@@ -47,10 +47,8 @@ def read_tool(call: Call, locate: Locate) -> Iterator[Event]:
         absent = re.search(r"does not exist|not found\.?$", output.text[:300]) and action in ("view", "read", "open")
         yield from [Missing(path)] if absent and named else []
     elif tool in ("apply_patch", "applypatch"):
-        events = read_patch(_text(call, "input", "patch") or "", locate)
-        yield from (
-            e if call.output is not None or not isinstance(e, Edited) else Edited(e.path, Edit()) for e in events
-        )
+        for event in read_patch(_text(call, "input", "patch") or "", locate):
+            yield Edited(event.path, Edit()) if call.output is None and isinstance(event, Edited) else event
     elif action in ("view", "read", "read_file") and named:
         yield from _view(call, path, output, locate)
     elif tool in ("glob", "find_file", "ls", "grep", "search_dir", "search_file"):
@@ -58,16 +56,15 @@ def read_tool(call: Call, locate: Locate) -> Iterator[Event]:
     else:
         if _WRITING.search(action) and (named or window):
             yield from _edit(call, action, path)
-            if call.output is not None and not window and (lines := _numbered(output)):
+            if call.output is not None and not window and (lines := _numbered(output.lines())):
                 yield Seen(path, Text(lines, exact=False))
         elif tool in ("task", "agent", "input", "write_stdin") and call.arguments.get("subagent_type") != "Explore":
             yield Ran()
         if window:
             rows = replace(output, text=output.text[window.end() :].partition("\n[File: ")[0]).lines()
-            lines = {int(row[1]): row[2] for row in map(_WINDOW_ROW.fullmatch, rows) if row}
-            yield Seen(
-                path, Text({n: line for n, line in lines.items() if n <= int(window[2])}, int(window[2]), exact=False)
-            )
+            total = int(window[2])
+            lines = {number: line for number, line in _numbered(rows, _WINDOW_ROW).items() if number <= total}
+            yield Seen(path, Text(lines, total, exact=False))
 
 
 def _text(call: Call, *names: str) -> str | None:
@@ -78,8 +75,8 @@ def _number(value: Any) -> int | None:
     return int(value) if re.fullmatch(r"-?\d{1,6}", str(value)) else None
 
 
-def _numbered(output: ExpectedOutput) -> dict[int, str]:
-    return {int(row[1]): row[2] for row in map(_ROW.fullmatch, output.lines()) if row}
+def _numbered(rows: list[str], pattern: re.Pattern[str] = _ROW) -> dict[int, str]:
+    return {int(row[1]): row[2] for row in map(pattern.fullmatch, rows) if row}
 
 
 def _view(call: Call, path: str, output: ExpectedOutput, locate: Locate) -> Iterator[Event]:
@@ -100,7 +97,7 @@ def _view(call: Call, path: str, output: ExpectedOutput, locate: Locate) -> Iter
         else:
             yield Seen(path, Text.at(first, rows[: -1 if output.cut else None], exact=True))
         return
-    lines, span = _numbered(output), call.arguments.get("view_range") or ()
+    lines, span = _numbered(output.lines()), call.arguments.get("view_range") or ()
     span = re.findall(r"-?\d+", span) if isinstance(span, str) else span
     last = _number(span[-1]) if isinstance(span, list) and span else None
     if call.tool.lower() not in _EDITORS:
@@ -143,11 +140,8 @@ def _edits(call: Call, action: str) -> Iterator[Edit]:
     elif action in ("create", "create_file") or (action in ("write", "write_file") and content is not None):
         yield Overwrite(_text(call, "file_text") or content or "")
     elif old is not None and action != "insert":
-        yield (
-            Replace(old, new or "", arguments.get("replace_all") in (True, "true", "True"))
-            if old
-            else Overwrite(new or "")
-        )
+        everywhere = arguments.get("replace_all") in (True, "true", "True")
+        yield Replace(old, new or "", everywhere) if old else Overwrite(new or "")
     elif content is not None and (action == "append_file" or (action == "insert" and after is None)):
         yield Append(content.removesuffix("\n") + "\n")
     elif (added := content if new is None else new) is None:
@@ -165,10 +159,9 @@ def _search(call: Call, tool: str, output: ExpectedOutput, locate: Locate) -> It
     rows, searched = output.lines(), _text(call, "path") or ""
     if tool == "grep" and call.arguments.get("output_mode") == "content":
         if rows and all(re.match(r"\d+[:-]|--$", row) for row in rows) and searched:
-            found = (re.fullmatch(r"(\d{1,9})[:-](.*)", row) for row in rows)
-            yield Seen(locate(searched), Text({int(row[1]): row[2] for row in found if row}, exact=False))
+            yield Seen(locate(searched), Text(_numbered(rows, HIT), exact=False))
         elif "." not in searched.rstrip(".").rpartition("/")[2]:
-            numbered = bool(rows) and any(re.match(r"[^:]+:\d+:", row) for row in rows)
+            numbered = any(re.match(r"[^:]+:\d+:", row) for row in rows)
             yield from read_hits(output, locate, bool(call.arguments.get("-n", numbered)))
     elif tool == "search_file" and (
         header := re.match(r"\[?Found \d+ matches for .* in (.+?)[:\]]$", output.text, re.M)

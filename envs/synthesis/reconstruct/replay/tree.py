@@ -109,9 +109,8 @@ class Tree:
         return ""
 
     def _doubt(self, path: str) -> str:
-        if any(
-            self._maybe_new_folders.get(folder, len(self._risks)) < len(self._risks) for folder, _ in _ancestry(path)
-        ):
+        ran = len(self._risks)
+        if any(self._maybe_new_folders.get(folder, ran) < ran for folder, _ in _ancestry(path)):
             return "its folder may be new, and a program ran since"
         risk = next((risk for risk in self._risks if risk.may_create(path)), None)
         return f"the command of step {risk.step} may have written it" if risk else ""

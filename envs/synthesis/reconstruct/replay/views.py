@@ -13,25 +13,10 @@ from .text import Lines, Text
 GREPS = ("grep", "egrep", "fgrep", "rg")
 GREP_VALUES = "e f m A B C g t T include exclude exclude-dir glob type max-count context after-context before-context"
 _NUMBERED = re.compile(r" *(\d{1,9})(?:\t|→|  |$)(.*)", re.DOTALL)
-_HIT = re.compile(r"(\d{1,9})[:-](.*)", re.DOTALL)
+HIT = re.compile(r"(\d{1,9})[:-](.*)", re.DOTALL)
 _RANGE = re.compile(r"(\d{1,9})(?:,(\$|\+?\d{1,9}))?p")
 _AWK = re.compile(r"NR(>=?|==)(\d{1,9})(?:(?:&&NR(<=?)|,NR==)(\d{1,9}))?(?:\{print(?:\$0)?\})?")
-_NOT_LINES = {
-    "o",
-    "c",
-    "q",
-    "l",
-    "L",
-    "b",
-    "z",
-    "only-matching",
-    "count",
-    "quiet",
-    "files",
-    "json",
-    "column",
-    "vimgrep",
-}
+_NOT_LINES = {*"ocqlLbz", "only-matching", "count", "quiet", "files", "json", "column", "vimgrep"}
 
 
 @dataclass(frozen=True)
@@ -40,18 +25,18 @@ class _Window:
     count: int | None = None
     from_end: bool = False
     numbers: re.Pattern[str] | None = None
-    sieved: bool = False
+    filtered: bool = False
     """Whether some lines are left out, or their place is lost."""
     gutter: bool = False
     """Whether lines start with a count that is not their number."""
 
     @property
     def untouched(self) -> bool:
-        return self.first == 1 and not (self.from_end or self.sieved or self.numbers or self.gutter)
+        return self.first == 1 and not (self.from_end or self.filtered or self.numbers or self.gutter)
 
     def part(self, first: int, count: int | None) -> "_Window":
-        if self.from_end or self.sieved:
-            return replace(self, sieved=True)
+        if self.from_end or self.filtered:
+            return replace(self, filtered=True)
         limits = [limit for limit in (count, self.count and self.count - first + 1) if limit is not None]
         return replace(self, first=self.first + first - 1, count=min(limits, default=None))
 
@@ -60,9 +45,8 @@ def files_read(command: Command) -> list[str]:
     """Those that must have been there for it to work."""
     files = _through(_Window(), command)[1] if command.program not in (*GREPS, "awk", "sed") else []
     if command.program in ("sort", "uniq", "cut", "tac", "md5sum", "sha256sum", "zcat"):
-        files = command.options("k t o d f c" if command.program in ("sort", "cut") else "")[1][
-            : 1 if command.program == "uniq" else None
-        ]
+        files = command.options("k t o d f c" if command.program in ("sort", "cut") else "")[1]
+        files = files[:1] if command.program == "uniq" else files
     return [file for file in (*files, command.source) if file not in ("", "-")]
 
 
@@ -74,7 +58,7 @@ def read_views(commands: Sequence[Command], output: ExpectedOutput, locate: Loca
     window, files = _through(_Window(), first)
     files = files or ([first.source] if first.source else [])
     if first.program in GREPS and window and _names_files(first, files):
-        if all(_through(_Window(sieved=True), command) == (_Window(sieved=True), []) for command in filters):
+        if all(_through(_Window(filtered=True), command) == (_Window(filtered=True), []) for command in filters):
             yield from read_hits(output, locate, bool(window.numbers), files)
         return
     for command in filters:
@@ -111,8 +95,8 @@ def _through(window: _Window, command: Command) -> tuple[_Window | None, list[st
                 return window.part(1, int(amount)), files
             if amount[0] == "+":
                 return window.part(max(1, int(amount)), None), files
-            whole = window.first == 1 and window.count is None and not window.sieved
-            return replace(window, count=int(amount), from_end=True, sieved=not whole), files
+            whole = window.first == 1 and window.count is None and not window.filtered
+            return replace(window, count=int(amount), from_end=True, filtered=not whole), files
         case "sed":
             options, files = command.options("e")
             script = options.pop("e", None) or (files.pop(0) if files else "")
@@ -121,7 +105,7 @@ def _through(window: _Window, command: Command) -> tuple[_Window | None, list[st
             if span := _RANGE.fullmatch(re.sub(r"\s|;\d+q;?$|;$", "", script)):
                 return window.part(*_span(span)), files
             patterns = re.fullmatch(r"(?:/[^/]*/|\d+)(?:,(?:/[^/]*/|\+?\d+|\$))?p|\$p", script)
-            return replace(window, sieved=True) if patterns else None, files
+            return replace(window, filtered=True) if patterns else None, files
         case "awk":
             options, (script, *files) = command.options()[0], command.options("F v")[1] or [""]
             if options or not (span := _AWK.fullmatch(script.replace(" ", ""))):
@@ -136,7 +120,7 @@ def _through(window: _Window, command: Command) -> tuple[_Window | None, list[st
             if _NOT_LINES & options.keys() or (numbers and not window.untouched):
                 return None, files
             everything = pattern in ("", "^") and set(options) == {"n"}
-            return replace(window, sieved=not everything, numbers=_HIT if numbers else window.numbers), files
+            return replace(window, filtered=not everything, numbers=HIT if numbers else window.numbers), files
     return None, []
 
 
@@ -164,18 +148,18 @@ def _several_ranges(command: Command, output: ExpectedOutput, locate: Locate) ->
 def _seen(path: str, window: _Window, output: ExpectedOutput) -> Iterator[Event]:
     parts, trimmed = output.parts(), output.ends == "trimmed"
     shown, exact = sum(map(len, parts)), output.ends == "exact"
-    short = not output.cut and not window.sieved and (window.count is None or shown < window.count)
+    short = not output.cut and not window.filtered and (window.count is None or shown < window.count)
     if window.numbers:
         rows = [window.numbers.fullmatch(line) for part in parts for line in part]
         lines = {int(row[1]): row[2] for row in rows if row}
-        ended = all(rows) and (short or (window.from_end and not window.sieved and not output.cut))
+        ended = all(rows) and (short or (window.from_end and not window.filtered and not output.cut))
         if lines or (ended and window.first == 1):
             text = Text(lines, max(lines, default=0) if ended else None, exact=exact)
             yield Seen(path, _ended(text, output) if window.numbers is _NUMBERED else replace(text, exact=False))
         return
     if window.gutter:
         parts = [tuple(re.sub(r"^ *\d+(?:\t|  |$)|^ {7}$", "", line) for line in part) for part in parts]
-    if window.sieved or (window.from_end and output.cut):
+    if window.filtered or (window.from_end and output.cut):
         yield Seen(path, Text(loose=tuple(run for part in parts for run in _between_dashes(part))))
         return
     # With trimmed output, empty lines at the window's ends can make it look as if the file ended.
