@@ -67,8 +67,8 @@ class TaskBuilder:
         """Tries the logs of one request, from the one that shows most, until one is kept."""
         ledger = self.ledger
         while True:
-            ledger.drop_twins(twins, ("sufficient", "gated"), "replayed")
-            if not (name := ledger.best_twin(twins, "replayed")):
+            ledger.drop_twins(twins)
+            if not (name := ledger.best_twin(twins)):
                 return
             trail = {"reached": "selected"}
             try:
@@ -85,9 +85,8 @@ class TaskBuilder:
         fidelity, effect = await try_out(env)
         self.ledger.update(name, fidelity=fidelity.score)
         if fidelity.broken or fidelity.score < self.options.min_fidelity:
-            raise Dropped(
-                "it does not replay faithfully", f"fidelity {fidelity.score:.2f}; {fidelity.broken or fidelity.worst}"
-            )
+            detail = f"fidelity {fidelity.score:.2f}; {fidelity.broken or fidelity.worst}"
+            raise Dropped("it does not replay faithfully", detail)
         trail["reached"] = "faithful"
         await self._admit(env, await task_from_log(env, f"{name}-log", effect), name, "log", fidelity.score)
         self.ledger.enter_mode(name, "log")
@@ -105,10 +104,8 @@ class TaskBuilder:
         self.ledger.update(name, reached="sufficient", reason="", detail="", **found)
 
     async def _write_tasks(self, name: str) -> None:
-        ledger, env = (
-            self.ledger,
-            WorkspaceEnvironment(load(self.replays / name / "completed"), self.config, self.options.install),
-        )
+        ledger = self.ledger
+        env = WorkspaceEnvironment(load(self.replays / name / "completed"), self.config, self.options.install)
         finished = {mode for mode, (_, _, final) in ledger.modes(name).items() if final}
         for mode in (mode for mode in self.options.modes if mode not in finished):
             try:

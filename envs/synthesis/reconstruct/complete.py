@@ -74,15 +74,11 @@ def _completed(workspace: Workspace, reply: Completion) -> Workspace:
         if old and old.state == "whole":
             files[edit.path] = old
         elif edit.content is not None:
-            files = {
-                path: file
-                for path, file in files.items()
-                if not within(edit.path, path) and not within(path, edit.path)
-            }
+            for path in [path for path in files if within(edit.path, path) or within(path, edit.path)]:
+                del files[path]
             executable = edit.executable or bool(old and old.executable)
-            files[edit.path] = Found(
-                edit.path, "authored", old.steps if old else (), executable=executable, text=edit.content
-            )
+            steps = old.steps if old else ()
+            files[edit.path] = Found(edit.path, "authored", steps, executable=executable, text=edit.content)
     needs = workspace.needs
     needs = replace(needs, apt=tuple(sorted({*needs.apt, *reply.apt})), pip=tuple(sorted({*needs.pip, *reply.pip})))
     return replace(workspace, files=tuple(files[path] for path in sorted(files)), needs=needs)

@@ -64,8 +64,8 @@ class WorkspaceEnvironment:
     def stand_ins(self) -> list[Found]:
         return [file for file in self.workspace.files if file.state == "named" and not _is_folder(file)]
 
-    def draft(self, name: str, instruction: str) -> Draft:
-        """With no tests yet."""
+    def draft(self, name: str, instruction: str, grading: Mapping[str, File]) -> Draft:
+        """`grading` holds the tests and the solution."""
         workspace = self.workspace
         files = {_place(file): _content(file) for file in workspace.files if not _is_folder(file)}
         files |= {f"environment/repository/{path}": file for path, file in self.repository.items()}
@@ -86,9 +86,8 @@ class WorkspaceEnvironment:
         copies = [(source, place) for source, place in places.items() if source in sources]
         built = dockerfile(workspace.root, workspace.needs if self.install else Needs(), copies)
         built += f"ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:{_BIN}\n" * aliased
-        return Draft(
-            name, instruction, {}, files | {"environment/Dockerfile": File(built.encode())}, TASK_S, (), folders
-        )
+        files["environment/Dockerfile"] = File(built.encode())
+        return Draft(name, instruction, {}, {**files, **grading}, TASK_S, (), folders)
 
     async def write(self, draft: Draft, folder: Path) -> Task:
         """Raises UserError or SandboxError."""
@@ -100,8 +99,7 @@ class WorkspaceEnvironment:
     @asynccontextmanager
     async def open(self, scripts: Sequence[str] = ()) -> AsyncIterator[SandboxSession]:
         """A new sandbox, after the scripts. Raises Dropped."""
-        draft = self.draft("bench", "Look around.")
-        draft = replace(draft, files={**draft.files, "tests/test.sh": File(b"")})
+        draft = self.draft("bench", "Look around.", {"tests/test.sh": File(b"")})
         config = self.config.model_copy(update={"fixed_dates": True})  # so that the author's cache serves a rerun
         try:
             with tempfile.TemporaryDirectory() as folder:

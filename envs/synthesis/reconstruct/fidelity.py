@@ -35,19 +35,18 @@ async def measure(steps: tuple[LoggedCommand, ...], session: SandboxSession) -> 
         result = await session.run(step.command)
         said = f"step {step.number} ({step.command[:60]!r}) printed {result.output.strip()[-120:]!r}"
         if result.fatal or time.monotonic() > deadline:
-            return Fidelity(
-                0.0, said, f"step {step.number}: {result.fatal or f'the commands take over {TASK_S:.0f} s'}"
-            )
+            why = result.fatal or f"the commands take over {TASK_S:.0f} s"
+            return Fidelity(0.0, said, f"step {step.number}: {why}")
         if step.acts and step.exit_code == 0 and result.exit_code != 0:
             broken = broken or f"{said}, and failed"
         if step.output is not None or step.exit_code is not None:
-            scores.append((likeness(step, result), said))
+            scores.append((_similarity(step, result), said))
     if not scores:
         return Fidelity(0.0, "the log has no output to compare with")
     return Fidelity(sum(score for score, _ in scores) / len(scores), min(scores)[1], broken)
 
 
-def likeness(step: LoggedCommand, result: CommandResult) -> float:
+def _similarity(step: LoggedCommand, result: CommandResult) -> float:
     """The share of words in common, or 0 if only one of them failed. Times and hashes do not count."""
     if step.exit_code is not None and (step.exit_code == 0) != (result.exit_code == 0):
         return 0.0

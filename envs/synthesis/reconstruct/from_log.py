@@ -4,7 +4,6 @@ import posixpath
 import re
 import stat
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from shlex import quote
 
 from ...paths import within
@@ -37,10 +36,10 @@ async def task_from_log(env: WorkspaceEnvironment, name: str, replayed: States) 
     solution = "\n".join(step.command for step in workspace.steps if step.acts and step.exit_code != 127)
     if len(replayed) > MAX_PATHS:
         raise Dropped("its commands change too many files", f"the limit is {MAX_PATHS}")
-    others = [path for file in workspace.shown if (path := workspace.absolute(file.path)) not in replayed]
-    others += [path for file in env.stand_ins if (path := workspace.absolute(file.path)) not in replayed]
+    found = (workspace.absolute(file.path) for file in (*workspace.shown, *env.stand_ins))
+    others = [path for path in found if path not in replayed][:MAX_PATHS]
     async with env.open() as session:
-        before = await describe(session, [*replayed, *others[:MAX_PATHS]])
+        before = await describe(session, [*replayed, *others])
         await session.play(solution)
         after = await describe(session, list(replayed))
     _refuse_guesses(before, after)
@@ -49,10 +48,9 @@ async def task_from_log(env: WorkspaceEnvironment, name: str, replayed: States) 
     if not any(after[path] == replayed[path] for path in wanted):
         raise Dropped("its commands leave nothing to check")
     checks = [check for path in wanted for check in _checks(path, workspace, before[path], after[path], replayed[path])]
-    unharmed = holds(("content", path, before[path][0]) for path in others[:MAX_PATHS])
-    draft = env.draft(name, workspace.request)
+    unharmed = holds(("content", path, before[path][0]) for path in others)
     files = graded([*checks, FileCheck("nothing else is harmed", unharmed, secondary=True)], solution)
-    return replace(draft, files={**draft.files, **files})
+    return env.draft(name, workspace.request, files)
 
 
 async def _effect(session: SandboxSession, workspace: Workspace) -> States:
@@ -76,10 +74,8 @@ def _is_scratch(path: str, before: str, request: str) -> bool:
 
 def _refuse_guesses(before: States, after: States) -> None:
     """`mv a.txt b` may have put the file in a folder that the log does not show."""
-    suffixed = {content for path, (content, _) in before.items() if "." in posixpath.basename(path)} - {
-        "absent",
-        "folder",
-    }
+    suffixed = {content for path, (content, _) in before.items() if "." in posixpath.basename(path)}
+    suffixed -= {"absent", "folder"}
     for path, (content, _) in after.items():
         if before[path][0] == "absent" and "." not in posixpath.basename(path) and content in suffixed:
             raise Dropped("it does not show whether a target was a folder", path)

@@ -16,6 +16,7 @@ from ...tasks.task import Task
 from ...trajectory import Trajectory
 from .dropped import Dropped
 from .ledger import Ledger
+from .options import Options
 from .replay.replay import replay
 from .workspace import Workspace, save
 
@@ -42,17 +43,15 @@ class HeldOut:
 @dataclass(frozen=True)
 class Selection:
     held_out: HeldOut
-    min_files: int = 0
-    min_lines: int = 0
-    for_tasks: bool = True
-    from_log: bool = True
+    options: Options
+    from_log: bool
     """Whether the log's own commands are to be the reference."""
 
     def refuse(self, trajectory: Trajectory, workspace: Workspace) -> None:
         self.held_out.refuse(workspace)
-        if len(workspace.files) < self.min_files or workspace.line_count < self.min_lines:
+        if len(workspace.files) < self.options.min_files or workspace.line_count < self.options.min_lines:
             raise Dropped("it shows too little", f"{len(workspace.files)} files and {workspace.line_count} lines")
-        if not self.for_tasks:
+        if self.options.replay_only:
             return
         if any(map(_CANARY.search, (trajectory.opening, workspace.request, *(file.text for file in workspace.shown)))):
             raise Dropped("it overlaps an evaluation task", "it holds a benchmark's canary")
@@ -97,7 +96,7 @@ def _replayed(session: Session, selection: Selection, folder: Path) -> dict[str,
     except Dropped as dropped:
         return {"reached": reached, "reason": dropped.reason, "detail": dropped.detail}
     save(workspace, folder)
-    if not selection.for_tasks:
+    if selection.options.replay_only:
         return {"reached": "selected"}
     twins = digest(_words(workspace.request) or folder.name, workspace.task, workspace.root)
     return {"reached": reached, "final": False, "twins": twins, "rank": workspace.line_count + len(workspace.files)}

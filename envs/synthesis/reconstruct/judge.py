@@ -41,6 +41,5 @@ def _read(workspace: Workspace, path: str) -> str:
 
 def _search(workspace: Workspace, text: str) -> str:
     lines = ((file.path, *numbered) for file in workspace.shown for numbered in enumerate(file.text.split("\n"), 1))
-    return shortened(
-        "\n".join(f"{path}:{number}:{line}" for path, number, line in lines if text in line) or "No match."
-    )
+    hits = [f"{path}:{number}:{line}" for path, number, line in lines if text in line]
+    return shortened("\n".join(hits) or "No match.")

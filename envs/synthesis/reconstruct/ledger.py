@@ -15,6 +15,7 @@ from ...storage import FORMAT_VERSION
 from .pairing import Terms
 
 _PARTNERS = 500
+_UNTRIED_TWINS = "twins = ? AND NOT final AND reached = 'replayed'"
 _SCHEMA = f"""
 PRAGMA user_version = {FORMAT_VERSION};
 PRAGMA synchronous = OFF;
@@ -46,7 +47,8 @@ class Outcome:
 @contextmanager
 def open_ledger(path: Path) -> Iterator["Ledger"]:
     try:
-        with closing(sqlite3.connect(path, isolation_level=None)) as connection:
+        # The event loop's thread uses it while this one waits.
+        with closing(sqlite3.connect(path, isolation_level=None, check_same_thread=False)) as connection:
             connection.executescript(_SCHEMA)
             yield Ledger(connection)
     except sqlite3.Error as error:
@@ -82,35 +84,30 @@ class Ledger:
         where = "FROM logs WHERE NOT final AND reached = ?"
 
         def values() -> Iterator[str]:
-            last = ""
-            while row := self._run(
-                f"SELECT {column} {where} AND {column} > ? ORDER BY 1 LIMIT 1", (reached, last)
-            ).fetchone():
+            query, last = f"SELECT {column} {where} AND {column} > ? ORDER BY 1 LIMIT 1", ""
+            while row := self._run(query, (reached, last)).fetchone():
                 yield (last := row[0])
 
         return self._run(f"SELECT count(DISTINCT {column}) {where}", (reached,)).fetchone()[0], values()
 
-    def best_twin(self, twins: str, reached: str) -> str | None:
-        """Of the unfinished logs of one request, the one that shows most."""
-        query = "SELECT name FROM logs WHERE twins = ? AND NOT final AND reached = ? ORDER BY rank DESC, name LIMIT 1"
-        return next((name for (name,) in self._run(query, (twins, reached))), None)
+    def best_twin(self, twins: str) -> str | None:
+        """Of the untried logs of one request, the one that shows most."""
+        query = f"SELECT name FROM logs WHERE {_UNTRIED_TWINS} ORDER BY rank DESC, name LIMIT 1"
+        return next((name for (name,) in self._run(query, (twins,))), None)
 
-    def drop_twins(self, twins: str, kept: tuple[str, ...], reached: str) -> None:
-        """The rest are duplicates, once one has reached any of the steps `kept`."""
-        query = f"SELECT name FROM logs WHERE twins = ? AND reached IN ({', '.join('?' * len(kept))})"
-        if row := self._run(query, (twins, *kept)).fetchone():
-            dropping = (
-                "UPDATE logs SET final = 1, reason = 'it is a duplicate', detail = ? WHERE twins = ? AND reached = ?"
-            )
-            self._run(f"{dropping} AND NOT final", (f"of {row[0]}", twins, reached))
+    def drop_twins(self, twins: str) -> None:
+        """Once one log of a request is kept, the rest are duplicates."""
+        kept = "SELECT name FROM logs WHERE twins = ? AND reached IN ('sufficient', 'gated')"
+        if row := self._run(kept, (twins,)).fetchone():
+            drop = f"UPDATE logs SET final = 1, reason = 'it is a duplicate', detail = ? WHERE {_UNTRIED_TWINS}"
+            self._run(drop, (f"of {row[0]}", twins))
 
     def partners(self, name: str, language: str) -> dict[str, Terms]:
         """The workspaces of the language whose names are nearest to its own."""
         query = "SELECT name, terms FROM logs WHERE language = ? AND name {} ? ORDER BY name {} LIMIT ?"
-        sides = (
-            self._run(query.format(*side), (language, name, _PARTNERS // 2)) for side in (("<", "DESC"), (">", ""))
-        )
-        return {other: json.loads(terms) for rows in sides for other, terms in rows}
+        sides = (query.format("<", "DESC"), query.format(">", ""))
+        rows = (row for side in sides for row in self._run(side, (language, name, _PARTNERS // 2)))
+        return {other: json.loads(terms) for other, terms in rows}
 
     def fidelity(self, name: str) -> float:
         return self._run("SELECT fidelity FROM logs WHERE name = ?", (name,)).fetchone()[0]

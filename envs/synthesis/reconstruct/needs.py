@@ -14,16 +14,8 @@ BASE_IMAGE = "buildpack-deps:bookworm-scm"
 PACKAGE = r"^(@[a-z0-9][a-z0-9._-]*/)?[A-Za-z0-9][A-Za-z0-9._+-]{0,80}((==|@)[0-9][a-z0-9.]{0,20})?$"
 _INSTALL = re.compile(r"(?:python[\d.]* -m |uv )?(apt|pip|npm)(?:-get|3)? (?:-\S+ )*(?:install|i|add) (.*)")
 _IMPORT = re.compile(r"^\s{0,40}(?:import ([A-Za-z]\w*)(?:[.,]| as |$)|from ([A-Za-z]\w*)[\w.]* import )", re.MULTILINE)
-_MANIFESTS = (
-    "requirements.txt",
-    "pyproject.toml",
-    "setup.py",
-    "package.json",
-    "Cargo.toml",
-    "go.mod",
-    "Gemfile",
-    "pom.xml",
-)
+_MANIFESTS = {"requirements.txt", "pyproject.toml", "setup.py"}
+_MANIFESTS |= {"package.json", "Cargo.toml", "go.mod", "Gemfile", "pom.xml"}
 _DEBIAN = {name: name for name in ("jq", "make", "gcc", "g++", "cmake", "zip", "unzip", "tree", "ruby", "npm", "cargo")}
 _DEBIAN |= {name: name for name in ("sqlite3", "bc", "rsync", "file", "python3")}
 _DEBIAN |= {"python": "python-is-python3", "pytest": "python3-pytest", "node": "nodejs", "npx": "npm", "go": "golang"}
@@ -54,11 +46,7 @@ def find_needs(
     said = "\n".join(outputs)
     programs = {c.program for c in commands if c.words and re.fullmatch(r"[a-z][\w+.-]*", c.words[0])}
     programs -= {*re.findall(r"([\w+.-]{1,40}): command not found", said)} if "not found" in said else set()
-    packages: dict[str, set[str]] = {
-        "apt": {_DEBIAN[name] for name in programs & _DEBIAN.keys()},
-        "pip": set(),
-        "npm": set(),
-    }
+    packages = {"apt": {_DEBIAN[name] for name in programs & _DEBIAN.keys()}, "pip": set[str](), "npm": set[str]()}
     for install in filter(None, (_INSTALL.fullmatch(" ".join(command.words)) for command in commands)):
         names = re.sub(r"(?:^| )(?:-[rectif]|--[\w-]*(?:url|requirement|target|prefix)) \S+", "", install[2]).split()
         packages[install[1]] |= {name for name in names if re.fullmatch(PACKAGE, name)}

@@ -25,9 +25,8 @@ def language_of(workspace: Workspace) -> str:
 
 def terms_of(workspace: Workspace) -> Terms:
     text = "\n".join(f"{file.path}\n{file.text}" for file in workspace.shown)
-    return dict(
-        Counter(word.lower() for word in re.findall(r"[A-Z]?[a-z]{3,30}|[A-Z]{3,30}", text)).most_common(_TERMS)
-    )
+    words = re.findall(r"[A-Z]?[a-z]{3,30}|[A-Z]{3,30}", text)
+    return dict(Counter(map(str.lower, words)).most_common(_TERMS))
 
 
 def nearest(terms: Terms, others: Mapping[str, Terms]) -> list[str]:
@@ -40,7 +39,7 @@ def nearest(terms: Terms, others: Mapping[str, Terms]) -> list[str]:
         return {term: weight / length for term, weight in weights.items()}
 
     own = unit(terms)
-    likeness = {
+    similarity = {
         name: sum(own.get(t, 0) * w for t, w in unit(each).items()) for name, each in others.items() if each != terms
     }
-    return sorted((name for name in likeness if likeness[name] > 0), key=lambda name: (-likeness[name], name))
+    return sorted((name for name in similarity if similarity[name] > 0), key=lambda name: (-similarity[name], name))

@@ -1,11 +1,11 @@
 """Reconstruction: replay, select, complete, judge, write tasks, gate."""
 
-import asyncio
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
 from ....configs.schema import Recipe
+from ...concurrency import run_all
 from ...digests import digest
 from ...folders import claimed, refuse_changes
 from ...llm.client import LLMClient
@@ -36,7 +36,7 @@ def reconstruct(
     for source in sources:
         check_source(source, recipe.sandbox)
     evaluation = HeldOut(held_out, recipe.tasks.overlap_words)
-    selection = Selection(evaluation, options.min_files, options.min_lines, not options.replay_only, not author)
+    selection = Selection(evaluation, options, from_log=not author)
     making = () if options.replay_only else ("completed", "sufficient", "gated") if author else ("faithful", "gated")
     with claimed(folder, KIND, "--out") as out:
         given = asdict(options) | {"modes": " ".join(options.modes), "author": bool(author)}
@@ -46,9 +46,8 @@ def reconstruct(
         with open_ledger(out / ".ledger.sqlite") as ledger:
             take_in(read_sessions(sources, recipe.sandbox), selection, ledger, out, replays)
             if making:
-                asyncio.run(
-                    TaskBuilder(out, replays, ledger, recipe.sandboxes, evaluation, author, options).run(progress)
-                )
+                builder = TaskBuilder(out, replays, ledger, recipe.sandboxes, evaluation, author, options)
+                run_all([builder.run(progress)])
             return count(ledger.outcomes(), ("found", "read", "replayed", "selected", *making), out)
 
 

@@ -76,14 +76,12 @@ async def solve(
 async def failures(env: WorkspaceEnvironment, done: Sequence[Round], tests: Sequence[Test]) -> dict[str, str]:
     """The output of each test that fails after these rounds' solutions."""
     async with env.open(_scripts(done)) as session:
-        commands = [_running(env, f"-c {quote(test.script)}") for test in tests]
-        results = [await session.run(command) for command in commands]
+        results = [await session.run(_running(env, f"-c {quote(test.script)}")) for test in tests]
     return {t.name: shortened(r.output, 500) for t, r in zip(tests, results, strict=True) if r.exit_code != 0}
 
 
 async def as_draft(env: WorkspaceEnvironment, name: str, rounds: Sequence[Round]) -> Draft:
-    draft = env.draft(name, rounds[0].instruction)
-    files, guards = dict(draft.files), []
+    files, guards = dict[str, File](), []
     if env.reference:
         async with env.open() as session:
             states = await describe(session, [f"{REFERENCE}/{file.path}" for file in env.reference])
@@ -92,11 +90,11 @@ async def as_draft(env: WorkspaceEnvironment, name: str, rounds: Sequence[Round]
     for index, round in enumerate(rounds):
         scripts = {f"tests/checks/{number}.sh": test for number, test in enumerate(round.tests, 1)}
         checks = [FileCheck(test.name, _running(env, f"/{path}"), not test.new) for path, test in scripts.items()]
-        own = graded([*checks, *guards], round.solution) | {
-            path: File(t.script.encode()) for path, t in scripts.items()
-        }
+        own = graded([*checks, *guards], round.solution)
+        own |= {path: File(test.script.encode()) for path, test in scripts.items()}
         files |= {f"{step_folder(index)}/{path}" if len(rounds) > 1 else path: file for path, file in own.items()}
-    return replace(draft, files=files, follow_ups=tuple(round.instruction for round in rounds[1:]))
+    draft = env.draft(name, rounds[0].instruction, files)
+    return replace(draft, follow_ups=tuple(round.instruction for round in rounds[1:]))
 
 
 def _running(env: WorkspaceEnvironment, arguments: str) -> str:
