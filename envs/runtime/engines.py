@@ -11,7 +11,7 @@ from ...configs.sandbox import SandboxConfig
 
 _CALLS_AT_ONCE = 16
 _TIMEOUT_S = 300
-_REST_S = 30.0
+_COOLDOWN_S = 30.0
 _lock = threading.Lock()
 
 
@@ -27,7 +27,7 @@ class Engine:
                 options["base_url"] = context.Host
             return docker.APIClient(version="auto", timeout=timeout_s, max_pool_size=_CALLS_AT_ONCE, **options)
 
-        self.host, self.load, self.rests_until = host, 0, 0.0
+        self.host, self.load, self.cools_until = host, 0, 0.0
         try:
             probe = connect(5)
             self.cpus = probe.info()["NCPU"]
@@ -42,6 +42,9 @@ class Engine:
 
     def network(self, name: str) -> str:
         return name if name != "default" else "bridge" if self._has_bridge else "host"
+
+    def cool_down(self) -> None:
+        self.cools_until = time.monotonic() + _COOLDOWN_S
 
 
 @functools.cache
@@ -65,8 +68,4 @@ def choose_engine(config: SandboxConfig) -> Engine:
         engines = _connect(config.docker.hosts)
     if isinstance(engines, str):
         raise SandboxError(engines)
-    return min(engines, key=lambda engine: (engine.rests_until > time.monotonic(), engine.load))
-
-
-def rest(engine: Engine) -> None:
-    engine.rests_until = time.monotonic() + _REST_S
+    return min(engines, key=lambda engine: (engine.cools_until > time.monotonic(), engine.load))

@@ -26,9 +26,8 @@ class TaskCache:
         images = [image.key for source in sources if (image := store.find(source))]
         passed = [os.environ.get(name) for name in config.pass_env]
         self.key = digest(task.key, kinds, images, config.model_dump_json(exclude=_WITHOUT_EFFECT), passed, _rules())
-        self.portable = bool(images) or "bubblewrap" not in kinds
-        """Whether it holds on other machines too, which it does not on the host's programs."""
-        self._path = store.folder / what / f"{self.key if self.portable else digest(self.key, os.uname())}.json"
+        portable = images or "bubblewrap" not in kinds  # on the host's programs, it holds for this machine only
+        self._path = store.folder / what / f"{self.key if portable else digest(self.key, os.uname())}.json"
 
     def recall(self) -> dict[str, Any] | None:
         with suppress(UserError):

@@ -1,8 +1,8 @@
 """The agent's files on their way from one sandbox to another, as a tar archive that the agent may have forged."""
 
-import posixpath
 import tarfile
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container
+from pathlib import PurePosixPath
 from typing import IO
 
 from ...configs.errors import SandboxError
@@ -57,12 +57,7 @@ class Carried:
             written |= {path} if member.isreg() else set()
 
     def _fits(self, path: str, only: Container[str] | None) -> bool:
-        above = [self.members.get(folder) for folder in _folders_above(path)]
+        above = [self.members.get(str(folder)) for folder in PurePosixPath(path).parents[:-1]]
         if only is None:
             return all(member is None or member.isdir() for member in above)
         return path in only and all(member and member.isdir() for member in above)
-
-
-def _folders_above(path: str) -> Iterable[str]:
-    while (path := posixpath.dirname(path)) != "/":
-        yield path

@@ -4,7 +4,6 @@ import functools
 import subprocess
 import sys
 from dataclasses import dataclass
-from importlib.util import find_spec
 
 from ...configs.errors import SandboxError, UserError
 from ...configs.sandbox import SandboxConfig
@@ -12,14 +11,14 @@ from ..runtime import scratch
 from ..runtime.engines import docker_problem
 from ..runtime.images.failures import RETRY
 from ..runtime.images.prepare import claim_of, last_failure, needed_sources
-from ..runtime.images.source import agent_source, local_name, packages_source
+from ..runtime.images.source import agent_source, is_root, local_name, packages_source
 from ..runtime.images.store import Store
 from ..tasks.dockerfile import ARCHITECTURE
 from ..tasks.layout import PLAIN_IMAGE
 from ..tasks.task import Need, Task
 from . import mounts
 from .contract import VERIFIER_FOLDERS
-from .setting import is_root, network_of
+from .setting import network_of
 
 _CONTAINERS = ("docker", "harbor")
 _PREPARE = "run `termrise tasks prepare` on it"
@@ -92,11 +91,6 @@ def bubblewrap_problem(overlay: bool = False) -> str:
         return str(error)
     finally:
         scratch.remove(folder)
-
-
-def harbor_problem() -> str:
-    fix = "on Python 3.12 or later, run `pip install -e '.[harbor]'`"
-    return "" if find_spec("harbor") else f"Harbor is not installed; {fix}"
 
 
 def _doubt_of_host_programs(task: Task) -> str:

@@ -175,6 +175,7 @@ class Container:
         The container is paused meanwhile, so that none turns into a link, which the engine would follow on its host.
         """
         from docker.errors import NotFound
+        from docker.utils import decode_json_header
 
         with docker_errors():
             root = self._layers().get("MergedDir")
@@ -185,7 +186,8 @@ class Container:
                     url = self._api._url("/containers/{0}/archive", self.id)  # the SDK has no call that only looks
                     with suppress(NotFound):
                         self._api._raise_for_status(response := self._api.head(url, params={"path": f"/{name}"}))
-                        if _is_folder(response.headers["X-Docker-Container-Path-Stat"]):
+                        status = decode_json_header(response.headers["X-Docker-Container-Path-Stat"])
+                        if status["mode"] >> 31:  # Go's bit for a directory
                             found.append((f"{root}/{name}", f"/{name}"))
                 yield tuple(found)
             finally:
@@ -200,9 +202,3 @@ class Container:
     def _layers(self) -> dict[str, str]:
         """Paths on the engine's host, if its storage driver is an overlay."""
         return (self._api.inspect_container(self.id).get("GraphDriver") or {}).get("Data") or {}
-
-
-def _is_folder(header: str) -> bool:
-    from docker.utils import decode_json_header
-
-    return bool(decode_json_header(header)["mode"] >> 31)  # Go's bit for a directory

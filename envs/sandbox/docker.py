@@ -15,7 +15,7 @@ from typing import IO, Any, TypeVar
 
 from ...configs.errors import MachineError, Outage, SandboxError
 from ...configs.sandbox import SandboxConfig
-from ..runtime.engines import choose_engine, rest
+from ..runtime.engines import choose_engine
 from ..runtime.images.build import images_on
 from ..runtime.images.source import ImageSettings, Source, verifier_source
 from ..tasks.task import Artifact, Step, Task
@@ -140,7 +140,7 @@ class Docker:
         try:
             return await asyncio.get_running_loop().run_in_executor(self._engine.calls, work, *arguments)
         except Outage:
-            rest(self._engine)
+            self._engine.cool_down()
             raise
 
     def _image(self, source: Source) -> tuple[str, ImageSettings]:
@@ -151,8 +151,8 @@ class Docker:
                 built = images.obtain(source, self._task.environment.build_timeout_s)
                 config = self._engine.api.inspect_image(built.tag)["Config"] or {}
         except Outage as error:
-            rest(self._engine)
-            if choose_engine(self._config).rests_until > time.monotonic():  # or every episode would be an error
+            self._engine.cool_down()
+            if choose_engine(self._config).cools_until > time.monotonic():  # or every episode would be an error
                 raise MachineError(f"{error}\nStart Docker again, then repeat the command.") from error
             raise
         return (images.without_volumes(built) if config.get("Volumes") else built).tag, ImageSettings.read(config)

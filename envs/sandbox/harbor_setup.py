@@ -12,7 +12,7 @@ import yaml
 from ...configs.sandbox import SandboxConfig
 from ..runtime.images.source import ImageError, Source, agent_source, is_archive, local_name
 from ..runtime.variables import expand
-from ..tasks.compose import read_compose
+from ..tasks.compose import read_compose, substitute
 from ..tasks.dockerfile import with_bases
 from ..tasks.task import Dockerfile, Environment, Phase, Task
 from .setting import network_of
@@ -39,6 +39,7 @@ def create_environment(task: Task, config: SandboxConfig, folder: Path) -> Any:
     )
     policies = [network_policy(task.steps[0].agent, config.network.agent)]
     policies += [network_policy(step.verifier, config.network.verifier) for step in task.steps if not step.separate]
+    network = {"network_policy": policies[0], "phase_network_policies": policies}
     provider = {"import_path" if ":" in name else "type": name, "kwargs": config.harbor.options}
     return EnvironmentFactory.create_environment_from_config(
         config=Provider(**provider),
@@ -49,11 +50,7 @@ def create_environment(task: Task, config: SandboxConfig, folder: Path) -> Any:
         task_env_config=described,
         logger=logging.getLogger("harbor"),
         enable_environment_dir_upload=False,
-        **(
-            {}
-            if network_by_compose(task, config)
-            else {"network_policy": policies[0], "phase_network_policies": policies}
-        ),
+        **({} if network_by_compose(task, config) else network),
     )
 
 
@@ -115,18 +112,14 @@ def _write_definition(task: Task, config: SandboxConfig, folder: Path) -> None:
         (folder / "docker-compose.yaml").write_text(yaml.safe_dump(_interpolated(compose, config)))
 
 
-def _interpolated(value: Any, config: SandboxConfig) -> Any:
+def _interpolated(compose: dict[str, Any], config: SandboxConfig) -> Any:
     def fill(match: re.Match[str]) -> str:
         name = match["plain"] or match["braced"]
         if name in (None, "CONTEXT_DIR"):
             return match[0]
         return expand({name: f"${{{name}:-{match['fallback'] or ''}}}"}, config.pass_env)[name].replace("$", "$$")
 
-    if isinstance(value, str):
-        return re.sub(r"\$\$|\$(?P<plain>\w+)|\$\{(?P<braced>\w+)(?::?-(?P<fallback>[^}]*)|[^}]*)\}", fill, value)
-    if isinstance(value, dict):
-        return {key: _interpolated(item, config) for key, item in value.items()}
-    return [_interpolated(item, config) for item in value] if isinstance(value, list) else value
+    return substitute(r"\$\$|\$(?P<plain>\w+)|\$\{(?P<braced>\w+)(?::?-(?P<fallback>[^}]*)|[^}]*)\}", fill, compose)
 
 
 def _local(name: str, config: SandboxConfig) -> str:

@@ -3,12 +3,13 @@
 import logging
 import shutil
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 from ...configs.errors import MachineError
 from ...configs.sandbox import SandboxConfig
 from ..runtime.engines import docker_problem
-from .choice import bubblewrap_problem, harbor_problem
+from .choice import bubblewrap_problem
 from .harbor import MISSING_PROTECTIONS
 
 _log = logging.getLogger(__name__)
@@ -20,8 +21,9 @@ _APPARMOR = """AppArmor restricts user namespaces here. Allow them for bubblewra
 
 def require_sandbox(config: SandboxConfig) -> None:
     if config.kind == "harbor":
-        if problem := harbor_problem():
-            raise MachineError(f"sandbox.kind: {problem}")
+        if not find_spec("harbor"):
+            fix = "on Python 3.12 or later, run `pip install -e '.[harbor]'`"
+            raise MachineError(f"sandbox.kind: Harbor is not installed; {fix}")
         _log.warning(
             "the harbor sandbox lacks protections that the others give:\n- %s", "\n- ".join(MISSING_PROTECTIONS)
         )

@@ -77,10 +77,6 @@ def verifier_variables(setting: Setting, step: Step, view: View, config: Sandbox
     return env | cache_variables(env, network == "none") if cached else env
 
 
-def is_root(user: str | None) -> bool:
-    return user is None or set(user.split(":")) <= {"root", "0"}
-
-
 def anchored(copies: Sequence[Copy], workdir: str) -> tuple[Copy, ...]:
     return tuple(replace(copy, destination=absolute(workdir, copy.destination)) for copy in copies)
 

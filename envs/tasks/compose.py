@@ -2,14 +2,14 @@
 
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ...configs.errors import UserError
 from ...configs.text import parse_yaml, read_text
-from .dockerfile import is_foreign, platforms
+from .dockerfile import is_foreign, parse, stages
 from .layout import read_layout
 from .manifest import megabytes
 from .task import Copy, Dockerfile, Environment, Layout, Need
@@ -32,9 +32,10 @@ def read_environment(folder: Path, image: str | None, task: Path) -> Environment
             environment = _with_service(environment, compose, task)
         except (TypeError, AttributeError, ValueError) as error:
             raise UserError(f"{compose}: the agent's service is not as the compose format has it: {error}") from error
-    if environment.dockerfile and environment.dockerfile.path.is_file():
-        layout, why_built = read_layout(environment.dockerfile)
-        needs = (*environment.needs, *_platforms(platforms(environment.dockerfile)))
+    if (dockerfile := environment.dockerfile) and dockerfile.path.is_file():
+        layout, why_built = read_layout(dockerfile)
+        platforms = [stage.platform for stage in stages(parse(dockerfile.text), dockerfile.arguments)]
+        needs = (*environment.needs, *_platforms(platforms))
         return replace(environment, layout=layout, why_built=why_built, needs=needs)
     if not environment.image:
         return None
@@ -57,15 +58,16 @@ def read_compose(path: Path) -> dict[str, Any]:
         if isinstance(volumes := service.pop("volumes", None), list):
             service |= {"volumes": kept} if (kept := [v for v in volumes if "T_BENCH_TASK_" not in str(v)]) else {}
     services.setdefault("main", {})
-    return _fill(content)
+    return substitute(r"\$\{(T_BENCH_\w+)[^}]*\}", lambda match: _TB1.get(match[1], ""), content)
 
 
-def _fill(value: Any) -> Any:
+def substitute(pattern: str, fill: Callable[[re.Match[str]], str], value: Any) -> Any:
+    """`re.sub` on each text among a compose file's values."""
     if isinstance(value, str):
-        return re.sub(r"\$\{(T_BENCH_\w+)[^}]*\}", lambda match: _TB1.get(match[1], ""), value)
+        return re.sub(pattern, fill, value)
     if isinstance(value, dict):
-        return {key: _fill(item) for key, item in value.items()}
-    return [_fill(item) for item in value] if isinstance(value, list) else value
+        return {key: substitute(pattern, fill, item) for key, item in value.items()}
+    return [substitute(pattern, fill, item) for item in value] if isinstance(value, list) else value
 
 
 def _with_service(environment: Environment, path: Path, task: Path) -> Environment:

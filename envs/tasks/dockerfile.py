@@ -187,10 +187,6 @@ def is_foreign(name: str) -> bool:
     return name.startswith("linux/") and name.split("/")[1] not in _OWN
 
 
-def platforms(dockerfile: Dockerfile) -> list[str]:
-    return [stage.platform for stage in stages(parse(dockerfile.text), dockerfile.arguments)]
-
-
 def last_command(dockerfile: Dockerfile) -> tuple[str, ...]:
     """The words of the CMD that holds in the stage that is built, if the file has one."""
     commands: dict[str, tuple[str, ...]] = {}

@@ -29,17 +29,17 @@ Found = Task | Broken | Path
 """A path is that of a Parquet file, outside any task, which may hold tasks."""
 
 
-def read_tasks(folders: Sequence[Path], taken: Collection[str] = ()) -> tuple[list[Task], list[Broken]]:
-    """Every task at or below the folders, each under a name of its own that is not in `taken`."""
+def read_tasks(folders: Sequence[Path]) -> tuple[list[Task], list[Broken]]:
+    """Every task at or below the folders, each under a name of its own."""
     visited: set[str] = set()
     for folder in folders:
         if not folder.is_dir():
             raise UserError(f"{folder}: no such folder; give a Harbor task directory, or a folder of them")
-    return named_apart([item for folder in folders for item in search(folder, visited)], taken)
+    return named_apart([item for folder in folders for item in search(folder, visited)])
 
 
-def named_apart(found: Iterable[Found], taken: Collection[str]) -> tuple[list[Task], list[Broken]]:
-    """The second task of a name becomes NAME~2, and so on."""
+def named_apart(found: Iterable[Found], taken: Collection[str] = ()) -> tuple[list[Task], list[Broken]]:
+    """The second task of a name becomes NAME~2, and so on. None gets a name in `taken`."""
     tasks: dict[str, Task] = {}
     broken = []
     for item in found:
@@ -80,7 +80,7 @@ def search(folder: Path, visited: set[str], depth: int = 0) -> Iterator[Found]:
         yield from below(folders)
         return
     try:
-        yield _read(path)
+        yield read_task(path)
     except UserError as error:  # a task's file may have strayed into a folder of tasks, and must not hide them
         found = list(below(folders - _PARTS))
         if folders & _PARTS or all(isinstance(item, Path) for item in found):
@@ -92,10 +92,6 @@ def read_task(path: Path) -> Task:
     path = path.resolve()
     if not path.is_dir():
         raise UserError(f"{path}: no such folder; give a Harbor task directory")
-    return _read(path)
-
-
-def _read(path: Path) -> Task:
     reader = read_harbor if (path / "task.toml").exists() else read_tb1 if (path / "task.yaml").exists() else None
     if not reader:
         raise UserError(f"{path}: has no task.toml; a Harbor task needs one, even if it is empty")

@@ -142,22 +142,20 @@ class Images:
         if not (plan := read_plan(dockerfile)).obstacle:
             with suppress(NeedsBuilder):
                 return self._own_lines(self._after(plan.base, plan.steps, timeout_s), dockerfile, timeout_s)
-        return self._from_file(dockerfile, dockerfile.text, self._named, timeout_s)
+        return self._from_file(dockerfile, dockerfile.text, timeout_s)
 
     def _own_lines(self, previous: Built, dockerfile: Dockerfile, timeout_s: float) -> Built:
         plan = read_plan(dockerfile)
         if not plan.steps and not self._builder.config(previous.tag).get("OnBuild"):
             previous = self._in_usual_workdir(previous, plan.base)
-        return self._from_file(
-            dockerfile, plan.own_text, lambda name: previous if name == "previous" else self._named(name), timeout_s
-        )
+        return self._from_file(dockerfile, plan.own_text, timeout_s, previous)
 
-    def _from_file(self, dockerfile: Dockerfile, text: str, find: Callable[[str], Built], timeout_s: float) -> Built:
-        """Builds `text` in the Dockerfile's context, on the images that `find` gives for its names."""
+    def _from_file(self, dockerfile: Dockerfile, text: str, timeout_s: float, previous: Built | None = None) -> Built:
+        """Builds `text` in the Dockerfile's context, on the images that it names. `previous` goes by that name."""
         used: list[Built] = []
 
         def local(name: str) -> str:
-            used.append(find(name))
+            used.append(previous if previous and name == "previous" else self._named(name))
             return used[-1].tag
 
         def fill(folder: Path) -> Dockerfile:

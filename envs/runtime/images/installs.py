@@ -13,7 +13,7 @@ from ...tasks.task import Script
 
 CACHE = "/opt/termrise"
 CACHE_FILES = Path(__file__).parent / "verifier_cache"
-_MAY_INSTALL = re.compile(r"\b(?:apt|pip|uv)")
+MAY_INSTALL = re.compile(r"\b(?:apt|pip|uv)")
 _FOR_PYTHON = re.compile(r"\b(?:pip3? install|uv add|PIP_|UV_)")
 _UV_INSTALLER = re.compile(r"astral\.sh/uv/(?:([\d.]+)/)?install\.sh")
 _COMMENT = re.compile(r"(?:^|\s)#.*")
@@ -68,7 +68,7 @@ def cache_variables(env: Mapping[str, str], offline: bool) -> dict[str, str]:
 
 
 def find_installs(tests: Script) -> Installs | None:
-    return _read(with_requirements(text, tests.files)) if _MAY_INSTALL.search(text := tests.shell_text) else None
+    return _read(with_requirements(text, tests.files)) if MAY_INSTALL.search(text := tests.shell_text) else None
 
 
 def with_requirements(text: str, files: Iterable[Path]) -> str:
@@ -149,7 +149,7 @@ def _read(text: str) -> Installs | None:
 def install_commands(text: str) -> Iterator[tuple[list[str], bool]]:
     """Each simple command that may install something, and whether its line allows for failure."""
     for line in text.replace("\\\n", " ").split("\n"):
-        if not (_MAY_INSTALL.search(line) or "venv" in line):
+        if not (MAY_INSTALL.search(line) or "venv" in line):
             continue
         lexer = shlex.shlex(re.sub(r"\s\d>", " >", _COMMENT.sub("", line)), posix=True, punctuation_chars=True)
         lexer.whitespace_split, lexer.commenters = True, ""  # it would cut a word at a #

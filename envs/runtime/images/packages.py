@@ -9,10 +9,9 @@ from pathlib import Path
 
 from ...digests import digest
 from ...tasks.task import Task
-from .installs import count_options, debian_names, install_commands, requirements_of, with_requirements
+from .installs import MAY_INSTALL, count_options, debian_names, install_commands, requirements_of, with_requirements
 
 _FILES = Path(__file__).parent / "agent_cache"
-_INSTALLS = re.compile(r"\b(?:apt|pip|uv)")
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,7 @@ def find_packages(task: Task) -> Packages | None:
     solutions = [step.solution for step in task.steps if step.solution]
     # A solution with no files is typed into a shell, and its command ends with what is typed.
     text = "\n".join(script.shell_text if script.copies else shlex.split(script.command)[-1] for script in solutions)
-    if not _INSTALLS.search(text):
+    if not MAY_INSTALL.search(text):
         return None
     files = [file for script in solutions for file in script.files]
     if (dockerfile := task.environment.dockerfile) and re.search(r"\s(-r|--requirement)[ =]\S+\.txt", text):

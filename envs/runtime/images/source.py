@@ -81,5 +81,9 @@ def local_name(name: str, images: Mapping[str, str]) -> str:
     return images.get(name) or next((local for key, local in images.items() if fnmatchcase(name, key)), name)
 
 
+def is_root(user: str | None) -> bool:
+    return user is None or set(user.split(":")) <= {"root", "0"}
+
+
 def is_archive(name: str) -> bool:
     return name.startswith(("/", "./", "../", "~")) or name.endswith((".tar", ".tgz", ".tar.gz", ".tar.xz"))

@@ -3,11 +3,11 @@
 import bz2
 import functools
 import gzip
-import hashlib
 import io
 import json
 import lzma
 import os
+import shutil
 import tarfile
 import tempfile
 import zlib
@@ -20,7 +20,7 @@ from typing import IO, Any
 from filelock import FileLock
 
 from ....configs.sandbox import SandboxConfig
-from ...digests import digest
+from ...digests import digest, digest_file
 from ...storage import read_record, write_record
 from ...tasks.dockerfile import ARCHITECTURE, DEFAULT_PATH, usual_workdir
 from ...tasks.expansion import NeedsBuilder
@@ -28,7 +28,7 @@ from ...tasks.layout import Ground, lay_out
 from ...tasks.plan import read_plan
 from ...tasks.task import Copy, Dockerfile, Layout
 from .contents import look
-from .source import ImageError, ImageSettings, Source, local_name
+from .source import ImageError, ImageSettings, Source, is_root, local_name
 
 _COMPRESSED: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"\xfd7zXZ": lzma, b"BZh9": bz2}
 _MAX_LAID_BYTES = 32 << 20  # laid files are copied for every episode, so larger ones are better in a layer
@@ -178,14 +178,11 @@ class Store:
             raise ImageError("the image's layers are compressed with zstd; load it, and save it with `docker save`")
         file = next((module.open(file) for magic, module in _COMPRESSED.items() if start.startswith(magic)), file)
         (folder := self.folder / "layers").mkdir(parents=True, exist_ok=True)
-        total = hashlib.sha256()
         with tempfile.TemporaryDirectory(dir=folder, prefix=".") as drafts:
             with open(draft := Path(drafts, "layer"), "wb") as written:
-                while block := file.read(1 << 20):
-                    total.update(block)
-                    written.write(block)
-            draft.replace(self.layer(total.hexdigest()))
-        return total.hexdigest()
+                shutil.copyfileobj(file, written)
+            draft.replace(self.layer(name := digest_file(draft)))
+        return name
 
 
 @functools.lru_cache(maxsize=1024)
@@ -193,7 +190,7 @@ def _layout_on(dockerfile: Dockerfile, layers: tuple[Path, ...], config_json: st
     """What the Dockerfile's own lines do to an image. None if they need a builder."""
     settings = ImageSettings.read(config := json.loads(config_json))
     shell = Path((config.get("Shell") or ["sh"])[0]).name
-    if config.get("OnBuild") or shell not in ("sh", "bash") or not set(settings.user.split(":")) <= {"root", "0"}:
+    if config.get("OnBuild") or shell not in ("sh", "bash") or not is_root(settings.user):
         return None
     plan, variables = read_plan(dockerfile), {"PATH": DEFAULT_PATH, **settings.env}
     try:

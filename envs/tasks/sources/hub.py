@@ -49,9 +49,9 @@ def parse_dataset(source: str) -> Dataset | None:
 
 def locate_on_hub(dataset: Dataset, store: Path, split: str) -> list[Path]:
     """`split` is the one that is taken if the dataset has several, and its `part` names none. With "", all are."""
-    name, endpoint = folder_name(dataset.repo.partition("/")[2]), masked(os.environ.get("HF_ENDPOINT", "")).rstrip("/")
+    name = folder_name(dataset.repo.partition("/")[2])
     key = digest(dataset.repo, dataset.revision, dataset.part)
-    folder = once(store / "hub" / key, lambda draft: _download(dataset, draft / name, endpoint))
+    folder = once(store / "hub" / key, lambda draft: _download(dataset, draft / name))
     record = read_record(folder / "dataset.json")
     return [folder / name / path for path in record["paths"] or _files_of(dataset, record["subsets"], split)]
 
@@ -75,12 +75,13 @@ def _files_of(dataset: Dataset, subsets: dict[str, dict[str, list[str]]], split:
     return sorted(set(splits[named or split]))
 
 
-def _download(dataset: Dataset, folder: Path, endpoint: str) -> None:
+def _download(dataset: Dataset, folder: Path) -> None:
     """Files wait beside the draft until all have come, so a download that was cut off goes on."""
     from huggingface_hub import HfApi, errors
 
-    api = HfApi(endpoint=os.environ.get("HF_ENDPOINT", "").rstrip("/") or None)
-    _log.info("fetching %s from %s", dataset, endpoint or "the Hugging Face Hub")
+    endpoint = os.environ.get("HF_ENDPOINT", "").rstrip("/")
+    api = HfApi(endpoint=endpoint or None)
+    _log.info("fetching %s from %s", dataset, masked(endpoint) or "the Hugging Face Hub")
     try:
         commit = str(api.dataset_info(dataset.repo, revision=dataset.revision, timeout=30).sha)
         listed = api.list_repo_files(dataset.repo, revision=commit, repo_type="dataset")

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import os
 import re
 import shutil
 from collections.abc import Iterator
@@ -27,13 +28,10 @@ class NotTasks(UserError):
 
 def read_parquet(file: Path, store: Path) -> Iterator[Found]:
     """The file is unpacked once for each content that it has had."""
-    label = _label(file)
-    try:
-        key = digest(digest_file(file), label) if file.is_file() else ""
-    except PermissionError:
-        key = ""
-    if not key:
+    if not os.path.isfile(file) or not os.access(file, os.R_OK):
         raise UserError(f"{file}: is not a plain file that can be read")
+    label = _label(file)
+    key = digest(digest_file(file), label)
     folder = once(store / "archives" / key, lambda draft: _unpack_rows(file, label, draft))
     for number, row in enumerate(read_record(folder / "rows.json")["rows"], 1):
         problem = row.get("problem")
