@@ -16,13 +16,13 @@ from ...configs.sandbox import SandboxConfig
 from ..paths import absolute, within
 from ..runtime.variables import expand
 from ..sandbox.bubblewrap import Bubblewrap
-from ..sandbox.carried import Carried
 from ..sandbox.choice import choose
 from ..sandbox.contract import CommandResult, Sandbox
 from ..sandbox.copies import entries, pack
 from ..sandbox.docker import Docker
 from ..sandbox.harbor import Harbor
 from ..sandbox.setting import anchored
+from ..sandbox.untrusted_tar import UntrustedTar
 from ..tasks.task import Healthcheck, Script, Step, Task
 from ..terminal.tmux import Terminal
 from .agent_log import AgentLog
@@ -93,14 +93,14 @@ class Attempt:
                     await asyncio.to_thread(pack, entries(copies, as_scripts=True), tar)
                 await self.sandbox.upload(Path(archive.name))
         env = [f"{name}={value}" for name, value in expand(script.env, self._config.pass_env).items()]
-        return await self._apart(script.command, timeout_s, step.agent.user, env, max_bytes)
+        return await self._run_in_new_shell(script.command, timeout_s, step.agent.user, env, max_bytes)
 
     @asynccontextmanager
     async def to_grade(self, step: Step, terminals: Iterable[Terminal] = ()) -> AsyncIterator[Sandbox]:
         """The agent's sandbox, or a separate verifier's with the artifacts in it."""
         await self._log.leave(self.sandbox, terminals)
         for command, terms in step.collect:
-            await self._apart(command, terms.timeout_s or _SETUP_S, terms.user, [])
+            await self._run_in_new_shell(command, terms.timeout_s or _SETUP_S, terms.user, [])
         if not step.separate:
             yield self.sandbox
             return
@@ -109,16 +109,16 @@ class Attempt:
                 taken, given = Path(folder, "taken.tar"), Path(folder, "given.tar")
                 await self.sandbox.download(step.separate.artifacts, taken)
                 declared = [absolute(self.sandbox.workdir, a.path) for a in step.separate.artifacts]
-                await asyncio.to_thread(self._carry, taken, given, declared)
+                await asyncio.to_thread(self._filter_artifacts, taken, given, declared)
                 await verifier.sandbox.upload(given)
             yield verifier.sandbox
 
-    def _carry(self, taken: Path, given: Path, declared: list[str]) -> None:
+    def _filter_artifacts(self, taken: Path, given: Path, declared: list[str]) -> None:
         with taken.open("rb") as file, tarfile.open(given, "w") as tar:
-            carried = Carried(file, self._task.environment.storage_mb or self._config.storage_mb)
-            carried.copy_to(tar, lambda path: not any(within(path, place) for place in declared))
+            artifacts = UntrustedTar(file, self._task.environment.storage_mb or self._config.storage_mb)
+            artifacts.copy_to(tar, lambda path: not any(within(path, place) for place in declared))
 
-    async def _apart(
+    async def _run_in_new_shell(
         self, command: str, timeout_s: float, user: str | None, env: list[str], max_bytes: int = 0
     ) -> CommandResult:
         """In a shell of its own, in the workdir."""
@@ -130,7 +130,7 @@ class Attempt:
         grace_ends, failures = time.monotonic() + check.start_period_s, 0
         while True:
             starting = time.monotonic() < grace_ends
-            if (await self._apart(check.command, check.timeout_s, step.agent.user, [])).exit_code == 0:
+            if (await self._run_in_new_shell(check.command, check.timeout_s, step.agent.user, [])).exit_code == 0:
                 return
             if (failures := failures + (not starting)) >= check.retries:
                 raise SandboxError(f"the health check failed {failures} times: {check.command}")

@@ -15,7 +15,7 @@ _janitors: list[subprocess.Popen[bytes]] = []
 
 def new_folder() -> Path:
     folder = Path(tempfile.mkdtemp(dir=_root()))
-    give_away(folder)
+    chown_to_sandbox_user(folder)
     return folder
 
 
@@ -53,7 +53,7 @@ def sandbox_uid() -> int | None:
     return 65534 if os.geteuid() == 0 else None
 
 
-def give_away(folder: Path) -> None:
+def chown_to_sandbox_user(folder: Path) -> None:
     """Makes a tree, in which no sandbox is running, the sandbox user's."""
     if (uid := sandbox_uid()) is None:
         return
@@ -67,7 +67,7 @@ def give_away(folder: Path) -> None:
 @functools.cache
 def _root() -> Path:
     root = Path(tempfile.mkdtemp(prefix=f"termrise-{os.getpid()}-"))
-    give_away(root)
+    chown_to_sandbox_user(root)
     # The janitor's stdin closes when this process ends, however it ends.
     janitor = subprocess.Popen(
         ["sh", "-c", f"read _; sleep 0.5; {_REMOVE}", "sh", root],

@@ -23,7 +23,7 @@ from .contract import READ_BYTES, REPORTS, TEST_OUTPUT_BYTES, CommandResult, Exp
 from .copies import entries, place
 from .output import Output, Pipe
 from .processes import Processes
-from .setting import network_of, settle, starting_source, tar_command, verifier_variables
+from .setting import network_of, resolve_setting, starting_source, tar_command, verifier_variables
 from .shell import SUPERVISOR, Shell
 
 _WATCH_S = 1.0
@@ -43,7 +43,7 @@ class Bubblewrap:
     async def start(self) -> None:
         source = starting_source(self._task, self._config)
         image = self._store.find(source) if prepared(self._task, self._config) else None
-        self._setting = setting = settle(self._task, self._config, image.settings if image else None)
+        self._setting = setting = resolve_setting(self._task, self._config, image.settings if image else None)
         self.workdir, self._online = setting.workdir, setting.network != "none"
         self._limits = mounts.limits(self._config.max_processes, setting.memory_mb, setting.storage_mb)
         try:
@@ -71,7 +71,7 @@ class Bubblewrap:
         """The sandbox's own tar writes the files, so that no link which the agent made is followed outside."""
         staged = self._folder / _TRANSFER
         await asyncio.to_thread(shutil.copyfile, archive, staged)
-        scratch.give_away(staged)
+        scratch.chown_to_sandbox_user(staged)
         staged.replace(self._folder / "shm" / _TRANSFER)
         await self._transfer(
             f"(tar -xpf /dev/shm/{_TRANSFER} -C / --keep-directory-symlink && rm /dev/shm/{_TRANSFER})"
@@ -148,7 +148,7 @@ class Bubblewrap:
         if not (self._lower and os.path.lexists(f"{self._lower}{self.workdir}")):
             Path(f"{root}{self.workdir}").mkdir(parents=True, exist_ok=True)
         place(entries(self._setting.copies), root, self._lower)
-        scratch.give_away(self._folder)
+        scratch.chown_to_sandbox_user(self._folder)
         self._before = files.stamps(root)
 
     async def _launch(self) -> None:
@@ -236,7 +236,7 @@ class Bubblewrap:
         place(entries((view.tests or step.tests).copies, as_scripts=True), root, lower)
         for name in ("shm", "reports", "work"):
             (folder / name).mkdir()
-        scratch.give_away(folder)
+        scratch.chown_to_sandbox_user(folder)
 
     def _test_command(
         self, folder: Path, lower: Path | None, step: Step, view: View, cached: bool, stack: ExitStack

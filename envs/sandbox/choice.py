@@ -82,7 +82,7 @@ def bubblewrap_problem(overlay: bool = False) -> str:
     try:
         for name in ("lower", "root", "work", "merged"):
             (folder / name).mkdir()
-        scratch.give_away(folder)
+        scratch.chown_to_sandbox_user(folder)
         plain = [mounts.program("bwrap"), "--unshare-all", "--ro-bind", "/", "/"]
         command = [*(mounts.outer_bwrap(folder / "lower", folder) if overlay else []), *plain, "/bin/sh", "-c", ":"]
         result = subprocess.run([*mounts.as_sandbox_user(), *command], capture_output=True, text=True, cwd="/")

@@ -19,14 +19,14 @@ from ..runtime.engines import choose_engine
 from ..runtime.images.build import images_on
 from ..runtime.images.source import ImageSettings, Source, verifier_source
 from ..tasks.task import Artifact, Step, Task
-from .carried import Carried
 from .container import Container, Spec, docker_errors
 from .contract import REPORTS, TEST_OUTPUT_BYTES, Change, CommandResult, Exposure, Snapshot, TestRun, View
 from .copies import entries, pack
 from .layers import ADDED, REMOVED
-from .setting import network_of, settle, starting_source, tar_command, verifier_variables
+from .setting import network_of, resolve_setting, starting_source, tar_command, verifier_variables
 from .shell import SUPERVISOR, Shell
 from .spares import spares_on
+from .untrusted_tar import UntrustedTar
 
 T = TypeVar("T")
 _TRANSFER_S = 600.0
@@ -55,7 +55,7 @@ class Docker:
         engine.load += 1
         self._cleanup.callback(lambda: setattr(engine, "load", engine.load - 1))
         tag, image = await asyncio.to_thread(self._image, starting_source(self._task, self._config))
-        self._setting = setting = settle(self._task, self._config, image)
+        self._setting = setting = resolve_setting(self._task, self._config, image)
         self.workdir = setting.workdir
         cpus = setting.cpus and min(setting.cpus, engine.cpus)
         limits = setting.memory_mb, setting.storage_mb, self._config.max_processes, cpus
@@ -224,28 +224,28 @@ class Docker:
         present = sorted(path for path, kind in diff.items() if kind != REMOVED)
         names = "".join(f".{path}\0" for path in present).encode(errors="replace")
         said = self._container.execute(_ARCHIVE, _TRANSFER_S, names, self._bounded(archive)).split()
-        self._carried = Carried(archive, self._setting.storage_mb, set(present))
+        self._changed_files = UntrustedTar(archive, self._setting.storage_mb, set(present))
         self._removed = [path for path, kind in diff.items() if kind == REMOVED]
         changes = [Change(path, "removed") for path in (*self._removed, *(self._placed.keys() - diff.keys()))]
-        for path, member in self._carried.members.items():
+        for path, member in self._changed_files.members.items():
             if self._placed.get(path) != _stamp(member):
                 link = member.linkname if member.issym() else None
                 added = diff[path] == ADDED and path not in self._placed
                 changes.append(Change(path, "added" if added else "changed", member.isdir(), link, member.size))
         # Process 1 and the one that counted, and two for each shell.
         running = max(0, int(said[0]) - 2 - 2 * len(self._shells)) if said and said[0].isdecimal() else 0
-        return Snapshot(changes, running, self.workdir, self._setting.env, self._carried.read)
+        return Snapshot(changes, running, self.workdir, self._setting.env, self._changed_files.read)
 
     def _beside(self, spec: Spec, view: View) -> tuple[Container, list[str]]:
         """A container that shares with the agent's what the view allows, and its live folders."""
         agent = f"container:{self._container.id}"
-        names = {*_ALWAYS_LIVE, *(path.split("/")[1] for path in (*self._carried.members, self.workdir))} - {""}
+        names = {*_ALWAYS_LIVE, *(path.split("/")[1] for path in (*self._changed_files.members, self.workdir))} - {""}
         spec = replace(spec, network=agent, pid_mode=agent if view.exposure == Exposure.ALL else None)
         with self._container.folders(sorted(name for name in names if view.shares(name, self.workdir))) as binds:
             return Container(self._engine.api, replace(spec, binds=binds)), [inside for _, inside in binds]
 
     def _fill(self, verifier: Container, step: Step, view: View, live: list[str]) -> None:
-        members, is_live = self._carried.members, View(frozenset(live)).hides
+        members, is_live = self._changed_files.members, View(frozenset(live)).hides
         if removed := [path for path in self._removed if not view.hides(path) and not is_live(path)]:
             names = "".join(f"{path}\0" for path in removed).encode(errors="replace")
             verifier.execute("given | xargs -0 rm -rf --", _TRANSFER_S, names)
@@ -254,7 +254,7 @@ class Docker:
         own = (entry for entry in entries(self._setting.copies) if entry.path in same or view.hides(entry.path))
         with tempfile.TemporaryFile() as archive:
             with tarfile.open(fileobj=archive, mode="w") as tar:
-                self._carried.copy_to(tar, lambda path: path in same or view.hides(path) or is_live(path))
+                self._changed_files.copy_to(tar, lambda path: path in same or view.hides(path) or is_live(path))
                 pack((entry for entry in own if not is_live(entry.path)), tar)
                 _add_folders(tar, "logs", "logs/verifier")
                 pack(entries((view.tests or step.tests).copies, as_scripts=True), tar)

@@ -19,7 +19,7 @@ from .contract import READ_BYTES, REPORTS, TEST_OUTPUT_BYTES, Change, CommandRes
 from .copies import entries, pack
 from .harbor_setup import create_environment, network_by_compose, network_policy
 from .output import with_gap
-from .setting import settle, tar_command, verifier_variables
+from .setting import resolve_setting, tar_command, verifier_variables
 
 MISSING_PROTECTIONS = (
     "the tests run in the agent's own sandbox, so the agent can see what they leave behind",
@@ -62,7 +62,7 @@ class Harbor:
             async with asyncio.timeout(self._task.environment.build_timeout_s):
                 await self._environment.start(force_build=False)
         workdir, path = (await self._exec('pwd; echo "$PATH"', user=None)).splitlines()[-2:]
-        self._setting = settle(self._task, self._config, ImageSettings({"PATH": path}, workdir))
+        self._setting = resolve_setting(self._task, self._config, ImageSettings({"PATH": path}, workdir))
         self.workdir = self._setting.workdir
         folders = f"mkdir -p {_OURS} {shlex.quote(self.workdir)} /logs/artifacts; chmod 1777 {_OURS} /logs/artifacts"
         await self._exec(f"{folders}; rm -rf /logs/verifier")

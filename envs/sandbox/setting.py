@@ -43,7 +43,7 @@ def starting_source(task: Task, config: SandboxConfig) -> Source:
     return source if source and Store(config).find(source) else agent_source(task.environment)
 
 
-def settle(task: Task, config: SandboxConfig, image: ImageSettings | None) -> Setting:
+def resolve_setting(task: Task, config: SandboxConfig, image: ImageSettings | None) -> Setting:
     """`image` is None on the host's programs."""
     environment = task.environment
     layout = environment.layout if image is None or not agent_source(environment).dockerfile else None

@@ -25,7 +25,7 @@ _FOLDERS = re.compile(
 
 
 @dataclass(frozen=True)
-class Ground:
+class BaseImage:
     """What is known of the image that the lines act on."""
 
     look: Callable[[str], str | None]
@@ -48,9 +48,9 @@ def read_layout(dockerfile: Dockerfile) -> tuple[Layout | None, str]:
             raise NeedsBuilder
         return DEFAULT_PATH if name == "PATH" else None
 
-    ground = Ground(lambda path: FOLDER if _FOLDERS.fullmatch(path) else None, variable, usual_workdir(plan.base))
+    base = BaseImage(lambda path: FOLDER if _FOLDERS.fullmatch(path) else None, variable, usual_workdir(plan.base))
     try:
-        layout = lay_out(plan, ground)
+        layout = lay_out(plan, base)
     except NeedsBuilder as error:
         return None, str(error)
     except ValueError as error:
@@ -60,9 +60,9 @@ def read_layout(dockerfile: Dockerfile) -> tuple[Layout | None, str]:
     return replace(layout, exact=layout.exact and plain and known and not plan.arguments), ""
 
 
-def lay_out(plan: BuildPlan, ground: Ground) -> Layout:
+def lay_out(plan: BuildPlan, base: BaseImage) -> Layout:
     """What the plan's own lines do. Raises NeedsBuilder if that is not sure, and ValueError if they are wrong."""
-    build = _Build(plan, ground)
+    build = _Build(plan, base)
     for item in plan.own:
         try:
             if not is_simple(item):
@@ -76,13 +76,13 @@ def lay_out(plan: BuildPlan, ground: Ground) -> Layout:
 
 
 class _Build:
-    def __init__(self, plan: BuildPlan, ground: Ground) -> None:
-        self._plan, self._ground = plan, ground
-        self.workdir, self.exact = ground.workdir, True
+    def __init__(self, plan: BuildPlan, base: BaseImage) -> None:
+        self._plan, self._base = plan, base
+        self.workdir, self.exact = base.workdir, True
         self.env: dict[str, str] = {}
         self.copies: list[Copy] = []
         self._arguments: dict[str, str | None] = {}
-        self._made = {self.workdir: FOLDER} if self.workdir and ground.look(self.workdir) is None else {}
+        self._made = {self.workdir: FOLDER} if self.workdir and base.look(self.workdir) is None else {}
         self._files: dict[str, tuple[Path, int]] = {}  # the source and the mode of each that was copied
 
     def apply(self, item: Instruction) -> None:
@@ -94,7 +94,7 @@ class _Build:
             self.exact = False
             outer = global_arguments(self._plan.arguments, {})
             for name, value in assignments(item, self._variable).items():
-                if name in self.env or self._ground.variable(name) is not None:  # builders differ on which wins
+                if name in self.env or self._base.variable(name) is not None:  # builders differ on which wins
                     raise NeedsBuilder
                 if value is None and name in self._arguments:
                     raise NeedsBuilder
@@ -114,14 +114,14 @@ class _Build:
         if name in self.env:
             return self.env[name]
         self.exact = False
-        return self._arguments[name] if name in self._arguments else self._ground.variable(name)
+        return self._arguments[name] if name in self._arguments else self._base.variable(name)
 
     def _absolute(self, path: str) -> str:
         self.exact &= path.startswith("/") or self.workdir is not None
         return absolute(self.workdir or "/", path)
 
     def _look(self, path: str) -> str | None:
-        return self._made[path] if path in self._made else self._ground.look(path)
+        return self._made[path] if path in self._made else self._base.look(path)
 
     def _real(self, path: str) -> str:
         return follow(lambda place: None if (kind := self._look(place)) == FOLDER else kind, path)

@@ -35,10 +35,10 @@ def read_tasks(folders: Sequence[Path]) -> tuple[list[Task], list[Broken]]:
     for folder in folders:
         if not folder.is_dir():
             raise UserError(f"{folder}: no such folder; give a Harbor task directory, or a folder of them")
-    return named_apart([item for folder in folders for item in search(folder, visited)])
+    return with_unique_names([item for folder in folders for item in search(folder, visited)])
 
 
-def named_apart(found: Iterable[Found], taken: Collection[str] = ()) -> tuple[list[Task], list[Broken]]:
+def with_unique_names(found: Iterable[Found], taken: Collection[str] = ()) -> tuple[list[Task], list[Broken]]:
     """The second task of a name becomes NAME~2, and so on. None gets a name in `taken`."""
     tasks: dict[str, Task] = {}
     broken = []

@@ -21,7 +21,7 @@ from termrise.envs.runtime.images.installs import find_installs
 from termrise.envs.runtime.images.source import ImageError
 from termrise.envs.runtime.images.store import Store
 from termrise.envs.runtime.images.unpack import unpacked
-from termrise.envs.sandbox.carried import Carried
+from termrise.envs.sandbox.untrusted_tar import UntrustedTar
 from termrise.envs.tasks.dockerfile import with_bases
 
 # As the verifiers of published tasks go about it.
@@ -111,13 +111,13 @@ def test_layers_are_joined_with_their_whiteouts_and_write_nothing_outside(tmp_pa
     members["manifest.json"] = json.dumps([{"Config": "c", "Layers": list(layers)}]).encode()
     members["c"] = json.dumps({"config": {}, "rootfs": {"diff_ids": ["sha256:1", "sha256:2"]}}).encode()
     store = Store(SandboxConfig(store=str(tmp_path / "store")))
-    root = unpacked(store.take_in(archive(tmp_path / "image.tar", members), {}), store)
+    root = unpacked(store.import_archive(archive(tmp_path / "image.tar", members), {}), store)
     found = sorted(str(path.relative_to(root)) for path in root.rglob("*") if path.is_file())
     assert (found, list(outside.iterdir())) == (["bin/b", "etc/new", "out/y", "up"], [])
     for name, content in (("cut", (tmp_path / "image.tar").read_bytes()[:3000]), ("text", b"hello")):
         (tmp_path / name).write_bytes(content)
         with pytest.raises(ImageError, match="not a whole image archive"):
-            store.take_in(tmp_path / name, {})
+            store.import_archive(tmp_path / name, {})
 
 
 def test_a_forged_archive_cannot_put_a_file_where_it_was_not_listed(tmp_path):
@@ -131,7 +131,7 @@ def test_a_forged_archive_cannot_put_a_file_where_it_was_not_listed(tmp_path):
     }
     with archive(tmp_path / "a.tar", members).open("rb") as file:
         listed = {"/app", "/app/ok", "/app/bin", "/app/bin/cmp", "/var", "/var/run", "/var/run/x"}
-        assert list(Carried(file, 1, listed).members) == ["/app", "/app/ok", "/app/bin"]
+        assert list(UntrustedTar(file, 1, listed).members) == ["/app", "/app/ok", "/app/bin"]
 
 
 @pytest.mark.integration

@@ -51,7 +51,7 @@ class Images:
     def to_store(self, built: Built) -> Image:
         with tempfile.TemporaryDirectory() as folder:
             self._builder.save(built.tag, archive := Path(folder, "image.tar"))
-            image = self._store.take_in(archive, built.bases)
+            image = self._store.import_archive(archive, built.bases)
         if not self._builder.config(built.tag).get("Volumes"):  # so that this builder need never load it
             self._builder.tag(built.tag, f"termrise:{image.key}")
         return image
@@ -104,14 +104,14 @@ class Images:
             base = self.from_store(image)
         if self._builder.config(base.tag).get("OnBuild"):  # any build on it would use up its triggers
             return base
-        return self._in_usual_workdir(self._trusting(base), name)  # a stored image may later get a network
+        return self._in_usual_workdir(self._with_certificates(base), name)  # a stored image may later get a network
 
     def _base(self, name: str) -> Built:
         local = local_name(name, self._config.images)
 
         def get() -> Built:
             if is_archive(local):
-                return self.from_store(self._store.take_in(Path(local).expanduser(), {}))
+                return self.from_store(self._store.import_archive(Path(local).expanduser(), {}))
             if not self._builder.identify(local):
                 try:
                     self._builder.pull(local)
@@ -175,7 +175,7 @@ class Images:
         key, text = digest(self._builder.identify(base.tag), text), replace_bases(text, {}, lambda _: base.tag)
         return replace(base, tag=self._build(key, text, lambda folder: Dockerfile(folder, folder), timeout_s))
 
-    def _trusting(self, base: Built) -> Built:
+    def _with_certificates(self, base: Built) -> Built:
         """Behind a proxy that re-signs TLS, downloads work only with the certificates that the host is set to use."""
         bundle = Path(os.environ.get("SSL_CERT_FILE", ""))
         if not bundle.is_file():
@@ -199,7 +199,8 @@ class Images:
                 _download_uv(wanted.uv, folder / "cache/bin")
             return Dockerfile(folder, folder)
 
-        text = f'FROM {self._trusting(base).tag}\nUSER root\nCOPY cache {CACHE}\nRUN ["bash", "{CACHE}/fetch.sh"]\n'
+        trusting = self._with_certificates(base)
+        text = f'FROM {trusting.tag}\nUSER root\nCOPY cache {CACHE}\nRUN ["bash", "{CACHE}/fetch.sh"]\n'
         if isinstance(wanted, Packages):  # the agent gets nothing but what the script puts aside
             text += f"FROM {base.tag}\nCOPY --from=0 /offline/ /\n"
         key = digest(self._builder.identify(base.tag), wanted.key)

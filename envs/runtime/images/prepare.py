@@ -104,7 +104,7 @@ class Preparer:
                 self._store.forget(source)
                 local = local_name(source.name or "", self._config.images)
                 if source.name and is_archive(local) and not source.installs and not source.steps:
-                    image = self._store.take_in(Path(local).expanduser(), {source.name: local})
+                    image = self._store.import_archive(Path(local).expanduser(), {source.name: local})
                 else:
                     image = self._images.to_store(self._images.obtain(source, timeout_s))
                 self._store.keep(source, image)

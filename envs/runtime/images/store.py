@@ -24,7 +24,7 @@ from ...digests import digest, digest_file
 from ...storage import read_record, write_record
 from ...tasks.dockerfile import ARCHITECTURE, DEFAULT_PATH, usual_workdir
 from ...tasks.expansion import NeedsBuilder
-from ...tasks.layout import Ground, lay_out
+from ...tasks.layout import BaseImage, lay_out
 from ...tasks.plan import read_plan
 from ...tasks.task import Copy, Dockerfile, Layout
 from .contents import look
@@ -80,11 +80,11 @@ class Store:
             return image
         if source.installs and self._read(replace(source, installs=None)):
             return None  # the task's images must all hold its files, or none of them
-        if not (image := self._read(shared)) or not (ground := self._read(replace(shared, installs=None))):
+        if not (image := self._read(shared)) or not (base := self._read(replace(shared, installs=None))):
             return None
-        layers = tuple(map(self.layer, ground.layers))
+        layers = tuple(map(self.layer, base.layers))
         try:
-            layout = _layout_on(source.dockerfile, layers, json.dumps(ground.description["config"]))
+            layout = _layout_on(source.dockerfile, layers, json.dumps(base.description["config"]))
         except (OSError, tarfile.TarError):  # preparing the task again replaces a missing layer
             return None
         if layout is None:
@@ -121,7 +121,7 @@ class Store:
     def layer(self, name: str) -> Path:
         return self.folder / "layers" / f"{name}.tar"
 
-    def take_in(self, archive: Path, bases: Mapping[str, str]) -> Image:
+    def import_archive(self, archive: Path, bases: Mapping[str, str]) -> Image:
         """Keeps the layers of a `docker save` or OCI archive, or of a root file system's."""
         try:
             with tarfile.open(archive) as tar:
@@ -194,7 +194,7 @@ def _layout_on(dockerfile: Dockerfile, layers: tuple[Path, ...], config_json: st
         return None
     plan, variables = read_plan(dockerfile), {"PATH": DEFAULT_PATH, **settings.env}
     try:
-        layout = lay_out(plan, Ground(functools.partial(look, layers), variables.get, settings.workdir))
+        layout = lay_out(plan, BaseImage(functools.partial(look, layers), variables.get, settings.workdir))
     except (NeedsBuilder, ValueError):
         return None
     size = sum(path.lstat().st_size for copy in layout.copies for path in copy.members)

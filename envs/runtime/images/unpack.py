@@ -62,7 +62,7 @@ def _once(name: str, fill: Callable[[Path], None]) -> Path:
                 draft.mkdir()
                 try:
                     fill(draft)
-                    scratch.give_away(draft)
+                    scratch.chown_to_sandbox_user(draft)
                     draft.rename(folder)
                 finally:
                     scratch.remove(draft)
@@ -106,7 +106,7 @@ def _extract(archive: Path, root: Path) -> None:
                 elif member.isreg() and (content := tar.extractfile(member)):
                     with open(target, "xb") as written:
                         shutil.copyfileobj(content, written)
-                    scratch.give_away(Path(target))  # first, because it clears set-user-ID bits
+                    scratch.chown_to_sandbox_user(Path(target))  # first, because it clears set-user-ID bits
                     os.chmod(target, member.mode)
                     os.utime(target, (member.mtime, member.mtime))
                     files.add(path)
@@ -138,7 +138,7 @@ def _lay_over(layer: Path, root: Path) -> None:
                     os.link(copied.get(status.st_ino, source), target, follow_symlinks=False)
                 else:
                     copied[status.st_ino] = shutil.copyfile(source, target)
-                    scratch.give_away(target)
+                    scratch.chown_to_sandbox_user(target)
                     shutil.copystat(source, target)
         os.utime(here, ns=(made := os.stat(folder).st_mtime_ns, made))
 

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from ....configs.errors import UserError
-from ..read import Broken, Found, named_apart, search
+from ..read import Broken, Found, search, with_unique_names
 from ..task import Task
 from .locate import locate
 from .parquet import NotTasks, read_parquet
@@ -28,7 +28,7 @@ def read_together(
 ) -> tuple[list[Task], list[Broken]]:
     """What two sources hold is read once."""
     visited: set[str] = set()
-    return named_apart([item for source in sources for item in _found(source, store, split, visited)], taken)
+    return with_unique_names([item for source in sources for item in _found(source, store, split, visited)], taken)
 
 
 def select(

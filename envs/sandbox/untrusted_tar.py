@@ -12,7 +12,7 @@ from .contract import READ_BYTES
 _KEPT_ATTRIBUTES = ("SCHILY.xattr.system.posix_acl_", "SCHILY.xattr.user.", "SCHILY.xattr.security.capability")
 
 
-class Carried:
+class UntrustedTar:
     """The members by path. One that lies below a link or a file is left out, since unpacking would misplace it."""
 
     def __init__(self, file: IO[bytes], max_mb: int, only: Container[str] | None = None) -> None:
