@@ -196,11 +196,11 @@ def test_nothing_outlives_a_killed_trainer_and_other_runs_are_untouched(box, mak
     script = f"""
 import asyncio, os
 from pathlib import Path
-from termrise.configs.sandbox import Sandbox
+from termrise.configs.sandbox import SandboxConfig
 from termrise.envs.env import TaskEnv
 from termrise.envs.tasks.read import read_task
 async def main():
-    config = Sandbox.model_validate_json({box.config(make_task(), max_processes=251).model_dump_json()!r})
+    config = SandboxConfig.model_validate_json({box.config(make_task(), max_processes=251).model_dump_json()!r})
     env = TaskEnv(read_task(Path({str(make_task().path)!r})), config)
     await env.reset()
     await env.step([f"setsid sleep 600.{{os.getpid()}} & sleep 0.2"])
