@@ -178,7 +178,7 @@ OBJECTS = [{"Task": row.instruction, "cmd": row.solution} for row in CLEAN]
             '\ufeffMine;;\r\n\r\n Task ;CMD;\r\nSay a, b;"echo ""a, b""";\r\n;;\r\nZähle;"ls\r\nwc -l";\r\n'.encode(),
         ),
         ("t.txt", 'cmd\ttask\necho "a, b"\tSay\xa0a, b\n"ls\nwc\xa0-l"\tZähle\n'.encode("utf-16")),
-        ("t.csv", 'task;cmd\r\nSay a, b;"echo ""a, b"""\r\nZähle;"ls\nwc -l"'.encode("cp1252")),
+        ("t.csv", 'task;cmd\r\nSay a, b;"echo ""a, b"""\r\nZähle;"ls\nwc -l"'.encode()),
         ("t.json", json.dumps({"data": OBJECTS}).encode()),
         ("t.jsonl", "\n\n".join(map(json.dumps, OBJECTS)).encode()),
     ],
@@ -186,6 +186,14 @@ OBJECTS = [{"Task": row.instruction, "cmd": row.solution} for row in CLEAN]
 def test_a_table_reads_the_same_however_it_was_saved(tmp_path, name, content):
     (tmp_path / name).write_bytes(content)
     assert read_rows(tmp_path / name, "task", "cmd") == CLEAN
+
+
+def test_a_row_that_is_not_utf_8_is_named(tmp_path):
+    (tmp_path / "t.csv").write_text("task,cmd\nZähle,ls\nList,ls\n", "cp1252")
+    assert read_rows(tmp_path / "t.csv", "task", "cmd") == [
+        TableRow(1, problem='its "task" is not UTF-8; save the table as UTF-8'),
+        TableRow(2, "List", "ls"),
+    ]
 
 
 def test_a_parquet_table_is_read(tmp_path):

@@ -15,8 +15,6 @@ MAX_BYTES = 256 << 20
 _HEADER_WITHIN = 20  # rows, since a spreadsheet may have a title above it
 _SEPARATORS = ",\t;|"
 _KEEP = "surrogateescape"  # so that a byte which is not UTF-8 spoils only its row
-# Excel saves CSV as Windows-1252. Longer runs of such bytes are another alphabet's, in an encoding that we cannot know.
-_WESTERN = re.compile(r"(?<![\udc80-\udcff])[\udc80-\udcff]{1,3}(?![\udc80-\udcff])")
 _NO_BREAK = re.compile(r"""((?<!\w)'[^']*'|"[^"]*")|[\xa0\u202f]""")  # from a web page; in quotes it may be meant
 
 Record = dict[str, object] | str
@@ -78,10 +76,7 @@ def _records(path: Path, columns: Sequence[str]) -> list[Record]:
 
 
 def _delimited(path: Path, columns: Sequence[str]) -> Iterator[Record]:
-    text = _WESTERN.sub(
-        lambda found: found[0].encode(errors=_KEEP).decode("cp1252", _KEEP), read_text(path, MAX_BYTES, _KEEP)
-    )
-    lines = [f"{line}\n" for line in text.split("\n")]
+    lines = [f"{line}\n" for line in read_text(path, MAX_BYTES, _KEEP).split("\n")]
 
     def merit(found: tuple[str, int, list[str]]) -> tuple[int, int]:
         return sum(_key(column) in map(_key, found[2]) for column in columns), len(found[2])
