@@ -220,7 +220,7 @@ def test_a_lineage_ends_with_its_reason_and_nothing_half_written(queues, held_ou
             [parent], tmp_path / "out", 1, url, [parent] * held_out, directions="length", reviews=1, repairs=0
         )
     assert reason in line.ending
-    assert yields(line.births) == {"length": {"tried": 1, "accepted": 0}}
+    assert yields(line.results) == {"length": {"tried": 1, "accepted": 0}}
     assert read_tasks([tmp_path / "out"]) == ([], [])
 
 
