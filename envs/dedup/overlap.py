@@ -40,12 +40,15 @@ class Overlap:
             return f"it is of one lineage with the held-out {other.name}"
         if self._words and (other := self._copies.get(self._identities.of(task))):
             return f"it is a copy of the held-out {other.name}"
-        return "" if self._identities.is_generic(task) else self._nearly(text_of(task), task.composition is not None)
+        if self._identities.is_generic(task) or not (alike := self._alike(text_of(task), task.composition is not None)):
+            return ""
+        other, run = alike[0]
+        return f'it is nearly a copy, and shares {self._words} words in a row with the held-out {other.name}: "{run}"'
 
     def of_text(self, text: str) -> str:
         if self._words and (other := self._instructions.get(squeezed(text))):
             return f"it is the instruction of the held-out {other.name}"
-        for run in sorted(runs_of_words(text, self._words) & self._own_runs.keys()) if self._words else ():
+        if self._words and (run := min(runs_of_words(text, self._words) & self._own_runs.keys(), default="")):
             return f'it shares {self._words} words in a row with the held-out {self._own_runs[run].name}: "{run}"'
         return ""
 
@@ -67,13 +70,6 @@ class Overlap:
                 if text in message and not number and _spaced(text_of(task)) in _spaced(messages[0]):
                     return task
         return next((task for task, _ in self._alike(messages[0], builtin=True)), None) if messages else None
-
-    def _nearly(self, text: str, builtin: bool) -> str:
-        for other, run in self._alike(text, builtin):
-            return (
-                f'it is nearly a copy, and shares {self._words} words in a row with the held-out {other.name}: "{run}"'
-            )
-        return ""
 
     def _alike(self, text: str, builtin: bool) -> list[tuple[Task, str]]:
         """Each with a run of words that both have. Built-in tasks all share their wording, so two are not compared."""

@@ -110,9 +110,9 @@ async def idle_passes(task: Task, config: SandboxConfig) -> str:
         untouched, _ = await play(task, config)
     except UserError as error:  # a chained task that no sandbox can run
         return str(error)
-    return {"pass": "under its wrappers, doing nothing passes", "error": untouched.reason, "fail": ""}[
-        untouched.outcome
-    ]
+    if untouched.outcome == "pass":
+        return "under its wrappers, doing nothing passes"
+    return untouched.reason if untouched.outcome == "error" else ""
 
 
 async def unsolved(task: Task, config: SandboxConfig) -> str:
@@ -120,12 +120,10 @@ async def unsolved(task: Task, config: SandboxConfig) -> str:
     if not (task.witness or task.has_reference):
         return ""
     solved, output = await play(task, config, reference=not task.witness, commands=task.witness)
+    if solved.success:
+        return ""
     fix = "put commands that solve it under `solution` in its wrappers' file"
-    return (
-        ""
-        if solved.success
-        else f"under its wrappers it is not solved ({output.strip()[-200:] or solved.reason}); {fix}"
-    )
+    return f"under its wrappers it is not solved ({output.strip()[-200:] or solved.reason}); {fix}"
 
 
 async def _gate_bare(task: Task, config: SandboxConfig, repeats: int, fresh: bool) -> ValidationResult:

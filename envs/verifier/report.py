@@ -108,12 +108,13 @@ def _as_scripted(run: TestRun, output: str, evidence: Evidence, step: Step, conf
     key, shown = config.reward_key, evidence.source in ("guard", "output")
     ran = shown or bool(evidence.results) or bool(_UNITTEST_RAN.search(output))  # if only to fail at an import
     ran |= bool(re.search(r"\b\d+ errors? in [\d.]+ ?s", output))
+    has_reward = "reward.txt" in run.logs or "reward.json" in run.logs
     if step.report == "pytest":  # Terminal-Bench 1 asks for no failure in the summary, and Harbor for exit status 0
         if run.exit_code == 0 and not ran:
             return _installer_failure(output, ran) or _error("the verifier's summary holds no results")
         rewards = {key: float(run.exit_code == 0 and not evidence.count("failed"))}
-    elif run.exit_code and not {"reward.txt", "reward.json"} & run.logs.keys() and _stops_at_failure(step):
-        rewards = {key: 0.0}
+    elif run.exit_code and not has_reward and _STOPS_AT_FAILURE.search(step.tests.shell_text):
+        rewards = {key: 0.0}  # such a script never comes to write its 0
     else:
         try:
             rewards = _rewards(run.logs, step, key)
@@ -133,11 +134,6 @@ def _as_scripted(run: TestRun, output: str, evidence: Evidence, step: Step, conf
     if not ran and ("test session starts" in output or " --ctrf" in step.tests.shell_text):
         return _error("pytest ended before its tests did")
     return Grade(Verdict("pass"), rewards)
-
-
-def _stops_at_failure(step: Step) -> bool:
-    """Such a script never comes to write its 0."""
-    return bool(_STOPS_AT_FAILURE.search(step.tests.shell_text))
 
 
 def falls_short(grade: Grade, step: Step) -> bool:

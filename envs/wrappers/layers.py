@@ -14,7 +14,7 @@ Actions = Sequence[str] | Sequence[Keys]
 PERSISTENCE = 5  # how often a script that is blocked is tried
 
 
-class _Around:
+class _DelegatingEnv:
     def __init__(self, inner: Env) -> None:
         self._inner = inner
 
@@ -35,7 +35,7 @@ class _Around:
         return await self._inner.on_claim()
 
 
-class _Hooked(_Around):
+class _HookedEnv(_DelegatingEnv):
     def __init__(self, inner: Env, hooks: Hooks) -> None:
         super().__init__(inner)
         self._hooks = hooks
@@ -54,7 +54,7 @@ class _Hooked(_Around):
             await self._inner.close()
 
 
-class SetupEnv(_Hooked):
+class SetupEnv(_HookedEnv):
     async def reset(self) -> str:
         instruction = await self._inner.reset()
         self._solution = self.current.solution
@@ -70,7 +70,7 @@ class SetupEnv(_Hooked):
         return await self._inner.play(await self._hooks.call("reference", script) if is_reference else script)
 
 
-class RulesEnv(_Hooked):
+class RulesEnv(_HookedEnv):
     async def reset(self) -> str:
         return await self._hooks.call("opening", await self._inner.reset())
 
@@ -127,7 +127,7 @@ class RulesEnv(_Hooked):
         return replace(seen, text=text, screen=screen, failed=seen.failed or blocked, blocked=blocked)
 
 
-class ChainEnv(_Around):
+class ChainEnv(_DelegatingEnv):
     """The second task starts when the first ends, even in failure. They share the turns, and both must pass."""
 
     def __init__(self, first: Env, second: Callable[[], Env]) -> None:

@@ -1,8 +1,7 @@
 """Builds the Env of a task, inside its stack of wrappers."""
 
 from collections.abc import Mapping
-from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, ValidationError, create_model
@@ -41,7 +40,6 @@ LIBRARY: dict[str, type[Wrapper]] = {
     "head-start": easier.HeadStart,
 }
 _ALL = {**LIBRARY, "setup": easier.Given, "code": Code, "chain": Chain}
-_options: dict[type[Wrapper], type[BaseModel]] = {}
 
 
 def kind_of(name: str, key: str = "name") -> type[Wrapper]:
@@ -69,10 +67,13 @@ def open_env(task: Task, config: SandboxConfig) -> Env:
     return env
 
 
-def chained(task: Task) -> list[Task]:
-    """The other tasks that its episodes hold. Raises WrapperError."""
+def with_chained(task: Task) -> list[Task]:
+    """Every task that its episodes hold."""
     wrappers = (build(wrapping, task) for wrapping in task.wrappers)
-    return [_second(wrapper) for wrapper in wrappers if isinstance(wrapper, Chain)]
+    try:
+        return [task, *(_second(wrapper) for wrapper in wrappers if isinstance(wrapper, Chain))]
+    except WrapperError:  # the gate names it
+        return [task]
 
 
 def uses_reference(task: Task) -> bool:
@@ -124,18 +125,10 @@ def _checked(kind: type[Wrapper], options: Mapping[str, Any]) -> dict[str, Any]:
         raise UserError(explain(first, ("options", *first["loc"]), model.model_fields or ["no option"])) from error
 
 
+@cache
 def options_of(kind: type[Wrapper]) -> type[BaseModel]:
-    if kind in _options:
-        return _options[kind]
     hints = get_type_hints(kind, include_extras=True)
     names = [name for name in hints if name not in Wrapper.__annotations__ and not name.startswith("_")]
     fields: dict[str, Any] = {name: (hints[name], getattr(kind, name, ...)) for name in names}
     config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
-    return _options.setdefault(kind, create_model(kind.__name__, __config__=config, **fields))
-
-
-def with_chained(task: Task) -> list[Task]:
-    """Every task that its episodes hold."""
-    with suppress(WrapperError):  # the gate names it
-        return [task, *chained(task)]
-    return [task]
+    return create_model(kind.__name__, __config__=config, **fields)

@@ -64,7 +64,7 @@ class Authored:
         # One seed for all directions, so that a task is read once.
         steps = (await self.author.ask(prompt("read", files=files), Reading, 0)).steps
         proposal = await self._reviewed_proposal(files, steps)
-        with self.validator.bed(self.parent) as folder:
+        with self.validator.staging(self.parent) as folder:
             steps_now = [[pair.scenario, pair.skill] for pair in proposal.steps]
             metadata = {**descent(self.parent, self.direction), "sequence": steps_now, "plan": proposal.plan}
             copy_as_child(self.parent, folder, metadata)

@@ -49,7 +49,7 @@ async def recompose(
         except (IndexError, ValueError):
             reason = Rejected("it would have too many steps")
             continue
-        with validator.bed(parent) as folder:
+        with validator.staging(parent) as folder:
             metadata = {**draft.metadata, **descent(parent, direction)}
             write_task(replace(draft, name=folder.name, metadata=metadata), folder.parent)
             try:

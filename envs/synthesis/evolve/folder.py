@@ -1,6 +1,5 @@
 """The folder that `tasks evolve` fills. The children in it are its state, so the same command resumes."""
 
-import asyncio
 import shutil
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -10,6 +9,7 @@ from typing import Any
 
 from ....configs.errors import UserError
 from ....configs.schema import Recipe
+from ...concurrency import run_all
 from ...dedup.overlap import Overlap
 from ...digests import digest
 from ...folders import claimed
@@ -76,7 +76,7 @@ class Evolution:
                     advance()
 
                 try:
-                    asyncio.run(self.evolver.evolve(due, on_result))
+                    run_all([self.evolver.evolve(due, on_result)])
                 finally:
                     shutil.rmtree(self.out / ".work", ignore_errors=True)
             return self._lines(roots)

@@ -41,7 +41,7 @@ class CandidateValidator:
         self.duplicates = Duplicates()
 
     @contextmanager
-    def bed(self, parent: Task) -> Iterator[Path]:
+    def staging(self, parent: Task) -> Iterator[Path]:
         """A path for the child's folder. It is hidden from readers of the pool, and removed unless it is kept."""
         stem = re.sub(r"[^A-Za-z0-9_-]+", "-", parent.lineage).strip("-")[:80] or "task"
         folder = self.out / ".work" / f"{stem}-g{parent.generation + 1}-{digest(parent.name, parent.key)[:6]}"

@@ -24,10 +24,10 @@ def compose(family: str, steps: Sequence[FamilyStep], seed: int, unseen_phrasing
         return phrasings[-1] if unseen_phrasing else world.rng.choice(phrasings[:-1])
 
     sentences, commands, hints = list[str](), list[str](), list[str | None]()
-    previous, must_read = None, False
+    must_read = False
     for step in steps:
         scenario, skill = SCENARIOS[step.scenario], SKILLS[step.skill]
-        situation = scenario.arrange(world, skill.needs, previous)
+        situation = scenario.arrange(world, skill.needs)
         work = skill.apply(world, situation.subject)
         world.subjects.append(situation.subject)
         if scenario.phrasings:
@@ -38,7 +38,7 @@ def compose(family: str, steps: Sequence[FamilyStep], seed: int, unseen_phrasing
         hints += [scenario.hint] * len(situation.looks)
         commands.append(work.command)
         hints.append(skill.hint)
-        previous = work.result
+        world.result = work.result
     metadata = {
         "family": family,
         "origin": "builtin",

@@ -17,6 +17,7 @@ _SKILL_LADDER = (
 # Steps and skills that evaluation uses as unseen are never brought in.
 _UNSEEN = {step for steps in HELD_OUT.values() for step in steps}
 _UNSEEN_SKILLS = {step.skill for step in _UNSEEN if step.scenario == "named"}
+_SEEN_SKILLS = [name for name in SKILLS if name not in _UNSEEN_SKILLS]
 _KINDS = {"listed": ("text",), "searched": ("text", "script"), "failing": ("new file",)}
 _LEAVES_NO_TEXT = {"folder", "delete", "compress", "link", "count"}  # a count may be written in two ways
 _LEAVES_ONE_LINE = {"write", "extract", "total", "lookup", "match"}
@@ -31,16 +32,12 @@ def grown(steps: Steps, direction: Direction) -> list[tuple[int, Steps]]:
     return [(place, new) for place, new in edits if _works(new) and not (set(new) - set(steps)) & _UNSEEN]
 
 
-def _skills() -> list[str]:
-    return [name for name in SKILLS if name not in _UNSEEN_SKILLS]
-
-
-def _above(name: str, ladder: tuple[tuple[str, ...], ...]) -> list[tuple[str, ...]]:
-    return next((list(ladder[rung + 1 :]) for rung, names in enumerate(ladder) if name in names), [])
+def _above(name: str, ladder: tuple[tuple[str, ...], ...]) -> tuple[tuple[str, ...], ...]:
+    return next((ladder[rung + 1 :] for rung, names in enumerate(ladder) if name in names), ())
 
 
 def _longer(steps: Steps) -> Iterator[tuple[int, Steps]]:
-    for skill in _skills():
+    for skill in _SEEN_SKILLS:
         for place in range(1, len(steps) + 1):
             for link in ("previous", "inside"):
                 yield place, (*steps[:place], FamilyStep(link, skill), *steps[place:])
@@ -59,7 +56,7 @@ def _other_scenario(steps: Steps) -> Iterator[tuple[int, Steps]]:
 
 def _other_skill(steps: Steps) -> Iterator[tuple[int, Steps]]:
     for place, step in enumerate(steps):
-        for skill in (skill for rung in _above(step.skill, _SKILL_LADDER) for skill in rung if skill in _skills()):
+        for skill in (skill for rung in _above(step.skill, _SKILL_LADDER) for skill in rung if skill in _SEEN_SKILLS):
             yield place, (*steps[:place], FamilyStep(step.scenario, skill), *steps[place + 1 :])
 
 

@@ -18,7 +18,7 @@ class Situation:
 
 @dataclass(frozen=True)
 class Scenario:
-    arrange: Callable[[World, Kind, Subject | None], Situation]
+    arrange: Callable[[World, Kind], Situation]
     hint: str | None = None
     phrasings: tuple[str, ...] = ()
     """Sentences that lead in to the skill's."""
@@ -31,46 +31,46 @@ def _among_others(world: World, kind: Kind) -> Subject:
     return world.make(kind)
 
 
-def _named(world: World, kind: Kind, previous: Subject | None) -> Situation:
+def _named(world: World, kind: Kind) -> Situation:
     subject = _among_others(world, kind)
     return Situation(subject, subject.path)
 
 
-def _previous(world: World, kind: Kind, previous: Subject | None) -> Situation:
-    if previous is None or kind != "text":
+def _previous(world: World, kind: Kind) -> Situation:
+    if world.result is None or kind != "text":
         raise ValueError("this scenario needs a step before it that leaves a text file, and a skill that takes one")
-    return Situation(previous, "the result")
+    return Situation(world.result, "the result")
 
 
-def _same(world: World, kind: Kind, previous: Subject | None) -> Situation:
+def _same(world: World, kind: Kind) -> Situation:
     return Situation(world.subjects[-1], "the file that this was made from")
 
 
-def _inside(world: World, kind: Kind, previous: Subject | None) -> Situation:
+def _inside(world: World, kind: Kind) -> Situation:
     name = world.name()
     return Situation(Subject(f"{world.subjects[-1].path}/{name}"), f"{name} in that folder")
 
 
-def _noted(world: World, kind: Kind, previous: Subject | None) -> Situation:
+def _noted(world: World, kind: Kind) -> Situation:
     subject = _among_others(world, kind)
     wording = world.rng.choice(("The file is {}", "Target: {}", "Use {} for this"))
     note = world.put(f"{world.word()}.txt", (wording.format(subject.path),))
     return Situation(subject, looks=(f"cat {note.path}",), values={"note": note.path})
 
 
-def _relayed(world: World, kind: Kind, previous: Subject | None) -> Situation:
-    inner = _noted(world, kind, previous)
+def _relayed(world: World, kind: Kind) -> Situation:
+    inner = _noted(world, kind)
     note = world.put(f"{world.word()}.txt", (f"See {inner.values['note']}",))
     return Situation(inner.subject, looks=(f"cat {note.path}", *inner.looks), values={"note": note.path})
 
 
-def _configured(world: World, kind: Kind, previous: Subject | None) -> Situation:
+def _configured(world: World, kind: Kind) -> Situation:
     subject = _among_others(world, kind)
     settings = world.put(f"{world.word()}.json", (json.dumps({"owner": world.word(), "target": subject.path}),))
     return Situation(subject, looks=(f"cat {settings.path}",), values={"settings": settings.path})
 
 
-def _searched(world: World, kind: Kind, previous: Subject | None) -> Situation:
+def _searched(world: World, kind: Kind) -> Situation:
     plain, word = _among_others(world, kind), world.word()
     while any(word.encode() in file.content for file in world.files.values()):
         word = world.word()
@@ -78,21 +78,21 @@ def _searched(world: World, kind: Kind, previous: Subject | None) -> Situation:
     return Situation(subject, looks=(f"grep -r {word}",), values={"word": word})
 
 
-def _listed(world: World, kind: Kind, previous: Subject | None) -> Situation:
+def _listed(world: World, kind: Kind) -> Situation:
     ending, *others = world.rng.sample(TEXT_ENDINGS, 3)
     for other in others:
         world.make(kind, other)
     return Situation(world.make(kind, ending), looks=("ls",), values={"ending": ending})
 
 
-def _failing(world: World, kind: Kind, previous: Subject | None) -> Situation:
+def _failing(world: World, kind: Kind) -> Situation:
     subject = _among_others(world, kind)
     lines = ("#!/bin/sh", f'[ -e {subject.path} ] || echo "missing file: {subject.path}"')
     script = world.put(f"{world.word()}.sh", lines)
     return Situation(subject, looks=(f"bash {script.path}",), values={"script": script.path})
 
 
-def _inspected(world: World, kind: Kind, previous: Subject | None) -> Situation:
+def _inspected(world: World, kind: Kind) -> Situation:
     subject = _among_others(world, kind)
     return Situation(subject, subject.path, (f"cat {subject.path}",))
 

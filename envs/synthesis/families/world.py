@@ -45,6 +45,8 @@ class World:
         self.intact: dict[str, str] = {}
         self.subjects: list[Subject] = []
         """What each step so far acted on."""
+        self.result: Subject | None = None
+        """The text file that the last step left."""
         self._unused = rng.sample(WORDS, len(WORDS))
 
     def word(self) -> str:

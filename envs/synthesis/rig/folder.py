@@ -12,14 +12,11 @@ from ...tasks.task import Task
 from .rigger import Case
 
 
-def place_of(task: Task, folder: Path) -> Path:
-    """Under its own folder's name, which is also its default name and lineage."""
-    return (folder if task.copy_number == 1 else folder / f"copy-{task.copy_number}") / task.path.name
-
-
 def keep(case: Case, folder: Path) -> Task:
     """The record comes last, so a task that has one is whole."""
-    task, place = case.task, place_of(case.task, folder)
+    task = case.task
+    # It keeps its own folder's name, which is also its default name and lineage.
+    place = (folder if task.copy_number == 1 else folder / f"copy-{task.copy_number}") / task.path.name
     if place.exists() and replace(task, path=place).key != task.key:  # another task's folder has that name
         place = folder / digest(task.name)[:8] / task.path.name
     write_stack(task, place)

@@ -97,9 +97,11 @@ class Rigger:
             while not wanted and (searches or waiting):
                 while waiting and len(searches) < _AT_ONCE:
                     searches.append((case := waiting.popleft(), self._search(case), 0))
-                wishes = await asyncio.gather(*(resume(c, s, [next(given) for _ in range(n)]) for c, s, n in searches))
-                searches[:] = [(c, s, len(wish)) for (c, s, _), wish in zip(searches, wishes, strict=True) if wish]
-                wanted = [each for wish in wishes for each in wish]
+                requests = await asyncio.gather(
+                    *(resume(c, s, [next(given) for _ in range(n)]) for c, s, n in searches)
+                )
+                searches[:] = [(c, s, len(asked)) for (c, s, _), asked in zip(searches, requests, strict=True) if asked]
+                wanted = [each for asked in requests for each in asked]
             return wanted
 
         with closing(BackgroundLoop()) as loop:
@@ -109,7 +111,7 @@ class Rigger:
     async def _search(self, case: Case) -> _Search:
         config, task = self._config, case.baseline.task
         if (lacking := config.rollouts - len(case.baseline.attempts)) > 0:
-            case.baseline = Measurement(task, [*case.baseline.attempts, *(yield self._wish(case, task, lacking))])
+            case.baseline = Measurement(task, [*case.baseline.attempts, *(yield self._request(case, task, lacking))])
         case.diagnosis = diagnose(case.baseline.graded)
         if 2 * len(case.baseline.graded) < config.rollouts:
             case.decision, case.reason = "error", _first_error(case.baseline)
@@ -127,7 +129,7 @@ class Rigger:
                 return
             trial = await self._untried(replace(task, wrappers=stack))
             while count := self._more(trial):
-                trial = Measurement(trial.task, [*trial.attempts, *(yield self._wish(case, trial.task, count))])
+                trial = Measurement(trial.task, [*trial.attempts, *(yield self._request(case, trial.task, count))])
             if outages := [a for a in trial.attempts if a.verdict.outcome == "error" and a.stop != "wrapper"]:
                 raise RequestFailed(outages[0].verdict.reason)  # which says nothing about the stack
             case.trials.append(trial := await self._judged(trial))
@@ -144,7 +146,7 @@ class Rigger:
             return ByAuthor(case.baseline, self._config, self.author, derive_seed(self._seed, case.task.name))
         return FromLibrary(case.baseline, self._config, self._experience)
 
-    def _wish(self, case: Case, task: Task, count: int) -> Wanted:
+    def _request(self, case: Case, task: Task, count: int) -> Wanted:
         """Each with a seed that no earlier rollout had."""
         case.rollouts += count
         return [(task, derive_seed(self._seed, task.name, case.rollouts - number)) for number in range(count)]

@@ -4,15 +4,14 @@ import asyncio
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from ....configs.errors import Outage, SandboxError, UserError
 from ....configs.sandbox import SandboxConfig
 from ...attempts.attempt import open_attempt
-from ...concurrency import sandboxes_at_once
+from ...concurrency import run_all, sandboxes_at_once
 from ...digests import digest, digest_tree
 from ...gate.gate import gate
 from ...runtime.images.prepare import Preparer
@@ -43,20 +42,15 @@ class Importer:
         self._first: dict[str, TableRow] = {}
 
     def run(self, rows: Sequence[TableRow], on_done: Callable[[], None]) -> list[Imported]:
-        with self._staging() as folder:
-            blank = self._blank(folder)
-            return asyncio.run(self._all(rows, blank, folder, on_done))
-
-    @contextmanager
-    def _staging(self) -> Iterator[Path]:
-        """A task is moved to `out` only once the gate has admitted it."""
         try:
             self._out.mkdir(parents=True, exist_ok=True)
-            folder = tempfile.TemporaryDirectory(dir=self._out, prefix=".import-")
+            # A task is moved to `out` only once the gate has admitted it.
+            staging = tempfile.TemporaryDirectory(dir=self._out, prefix=".import-")
         except OSError as error:
             raise UserError(f"--out: cannot write in {self._out}: {error.strerror}; choose another folder") from error
-        with folder:
-            yield Path(folder.name)
+        with staging:
+            folder = Path(staging.name)
+            return run_all([self._all(rows, self._blank(folder), folder, on_done)])[0]
 
     def _blank(self, folder: Path) -> Task:
         """A task with nothing but the environment, whose image is prepared if bubblewrap needs it."""
