@@ -9,25 +9,13 @@ import typer
 from ...configs.errors import MachineError, UserError
 from ...envs.sandbox.probe import require_sandbox
 from ..console import emit, progress, say, show, table
-from .options import (
-    AuthorUrl,
-    Exclude,
-    FromRecipe,
-    Images,
-    Include,
-    Json,
-    Keys,
-    Kind,
-    Paths,
-    StoreFolder,
-    find_tasks,
-    settings,
-)
+from .options import AuthorUrl, Exclude, Include, Json, Paths, Settings, find_tasks, with_settings
 
 if TYPE_CHECKING:
     from ...envs.synthesis.evolve.folder import Line
 
 
+@with_settings
 def evolve(
     paths: Paths,
     out: Annotated[Path, typer.Option(help="The folder for the children. The same command resumes.")],
@@ -36,18 +24,14 @@ def evolve(
     seed: Annotated[int | None, typer.Option(min=0, help="In place of run.seed.")] = None,
     include: Include = None,
     exclude: Exclude = None,
-    sandbox: Kind = None,
-    recipe: FromRecipe = None,
-    images: Images = None,
-    store: StoreFolder = None,
-    keys: Keys = None,
+    *,
+    settings: Settings,
     as_json: Json = False,
 ) -> None:
     """Make tasks harder, generation by generation. Tasks that are not built in need an author."""
     from ...envs.synthesis.evolve.folder import Evolution, yields
 
-    given = [*(keys or ()), *([] if seed is None else [f"run.seed={seed}"])]
-    config = settings(sandbox, recipe, images, store, given, author)
+    config = settings.load({"run.seed": seed, "author.url": author})
     if generations > config.evolve.max_generation:
         raise UserError(f"--generations: is above {config.evolve.max_generation}; add --set evolve.max_generation=N")
     tasks, broken = find_tasks(paths, config.sandbox, include, exclude)

@@ -10,24 +10,22 @@ from ...envs.sandbox.probe import require_sandbox
 from ...envs.synthesis.tables.importer import Importer
 from ...envs.synthesis.tables.rows import read_rows
 from ..console import emit, progress, say, table
-from .options import FromRecipe, Images, Json, Keys, Kind, StoreFolder, settings
+from .options import Json, Settings, with_settings
 
 
+@with_settings
 def import_table(
     path: Annotated[Path, typer.Argument(metavar="TABLE", help="A CSV, TSV, JSON, JSON Lines or Parquet file.")],
     environment: Annotated[Path, typer.Option(help="A folder with the Dockerfile in which the commands run.")],
     out: Annotated[Path, typer.Option(help="The folder to write the tasks in.")],
     instruction: Annotated[str, typer.Option(metavar="COLUMN", help="The column that says what to do.")],
     solution: Annotated[str, typer.Option(metavar="COLUMN", help="The column of reference commands.")],
-    sandbox: Kind = None,
-    recipe: FromRecipe = None,
-    images: Images = None,
-    store: StoreFolder = None,
-    keys: Keys = None,
+    *,
+    settings: Settings,
     as_json: Json = False,
 ) -> None:
     """Make a gated Harbor task of each row of instruction and reference command. One that is there already is kept."""
-    config = settings(sandbox, recipe, images, store, keys).sandboxes
+    config = settings.load().sandboxes
     rows = read_rows(path, instruction, solution)
     importer = Importer(environment, out, config)
     require_sandbox(config)

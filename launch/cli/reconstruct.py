@@ -11,12 +11,13 @@ from ...envs.sandbox.probe import require_sandbox
 from ...envs.synthesis.reconstruct.dropped import NO_ANSWER
 from ...envs.synthesis.reconstruct.options import MODES, Options
 from ..console import emit, progress, say, show
-from .options import AuthorUrl, FromRecipe, Images, Json, Keys, Kind, StoreFolder, find_tasks, settings
+from .options import AuthorUrl, Json, Settings, find_tasks, with_settings
 
 if TYPE_CHECKING:
     from ...envs.synthesis.reconstruct.funnel import Funnel
 
 
+@with_settings
 def reconstruct(
     logs: Annotated[list[str], typer.Argument(help="Agents' logs: files, folders, or JSON Lines of many.")],
     out: Annotated[Path, typer.Option(help="The folder to write in. The same command resumes it.")],
@@ -35,11 +36,8 @@ def reconstruct(
     ] = Options.min_fidelity,
     install: Annotated[bool, typer.Option("--install", help="Build images with the packages that logs name.")] = False,
     seed: int = Options.seed,
-    sandbox: Kind = None,
-    recipe: FromRecipe = None,
-    images: Images = None,
-    store: StoreFolder = None,
-    keys: Keys = None,
+    *,
+    settings: Settings,
     as_json: Json = False,
 ) -> None:
     """Rebuild the workspaces that agents' logs show, and make tasks of them that pass the gate."""
@@ -47,7 +45,7 @@ def reconstruct(
     from ...envs.synthesis.reconstruct import reconstruct as reconstruction
     from ...envs.synthesis.reconstruct.funnel import OUTCOMES
 
-    config = settings(sandbox, recipe, images, store, keys, author)
+    config = settings.load({"author.url": author})
     writer = None if replay_only else open_author(config)
     for name in mode or ():
         if name not in MODES:

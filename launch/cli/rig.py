@@ -11,24 +11,11 @@ from ...configs.errors import MachineError, UserError
 from ...envs.tasks.read import refuse_inside
 from ..console import emit, progress, say, table
 from ..inference import inference_recipe
-from .options import (
-    AuthorUrl,
-    Exclude,
-    FromRecipe,
-    Images,
-    Include,
-    Json,
-    Keys,
-    Kind,
-    Paths,
-    StoreFolder,
-    find_tasks,
-    overrides_of,
-    with_images,
-)
+from .options import AuthorUrl, Exclude, Include, Json, Paths, Settings, find_tasks, with_settings
 from .ranks import start_ranks
 
 
+@with_settings
 def rig(
     paths: Paths,
     model: Annotated[str, typer.Option(help="The policy: a folder, a Hugging Face name, or an OpenAI-compatible URL.")],
@@ -39,17 +26,14 @@ def rig(
     ] = False,
     include: Include = None,
     exclude: Exclude = None,
-    sandbox: Kind = None,
-    recipe: FromRecipe = None,
-    images: Images = None,
-    store: StoreFolder = None,
-    keys: Keys = None,
+    *,
+    settings: Settings,
     as_json: Json = False,
 ) -> None:
     """Wrap the tasks that a model always or never solves, so that it sometimes does."""
-    overrides = [*overrides_of(sandbox, store, keys, author), *["rig.use_reference=true"] * use_reference]
-    config, served = inference_recipe(model, recipe, overrides)
-    config = with_images(config, images)
+    overrides = settings.overrides({"author.url": author, "rig.use_reference": use_reference or None})
+    config, served = inference_recipe(model, settings.recipe, overrides)
+    config = settings.with_images(config)
     tasks, broken = find_tasks(paths, config.sandbox, include, exclude)
     place = out.expanduser().resolve()
     tasks = [task for task in tasks if not task.path.is_relative_to(place)]

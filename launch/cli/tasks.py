@@ -2,6 +2,7 @@
 
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -18,25 +19,23 @@ from ...envs.tasks.read import Broken
 from ...envs.tasks.task import Split, Task
 from ...envs.tasks.write import write_task
 from ..console import emit, progress, say, show, table
-from .options import Exclude, FromRecipe, Images, Include, Json, Keys, Kind, Paths, StoreFolder, find_tasks, settings
+from .options import Exclude, Include, Json, Paths, Settings, find_tasks, with_settings
 
 app = typer.Typer(help="List, prepare, run and check tasks, and make new ones.", no_args_is_help=True)
 
 
 @app.command("list")
+@with_settings
 def list_tasks(
     paths: Paths,
     include: Include = None,
     exclude: Exclude = None,
-    sandbox: Kind = None,
-    recipe: FromRecipe = None,
-    images: Images = None,
-    store: StoreFolder = None,
-    keys: Keys = None,
+    *,
+    settings: Settings,
     as_json: Json = False,
 ) -> None:
     """Show each task's name, family and generation, and the sandbox that would run it."""
-    config = settings(sandbox, recipe, images, store, keys).sandboxes
+    config = settings.load().sandboxes
     tasks, broken = find_tasks(paths, config, include, exclude)
     if as_json:
         for task in tasks:
@@ -51,20 +50,19 @@ def list_tasks(
 
 
 @app.command()
+@partial(with_settings, omit="sandbox")
 def prepare(
     paths: Paths,
     include: Include = None,
     exclude: Exclude = None,
-    recipe: FromRecipe = None,
-    images: Images = None,
-    store: StoreFolder = None,
-    keys: Keys = None,
+    *,
+    settings: Settings,
     jobs: Annotated[int, typer.Option(min=1, help="How many tasks at once.")] = 4,
     retry: Annotated[bool, typer.Option("--retry", help="Also build what has failed before.")] = False,
     as_json: Json = False,
 ) -> None:
     """Build or pull each task's image, and fetch the packages that its scripts install, so that it runs offline."""
-    config = settings(None, recipe, images, store, keys).sandboxes
+    config = settings.load().sandboxes
     tasks, broken = find_tasks(paths, config, include, exclude)
     preparer = Preparer(config)
     for task in tasks if retry else ():
