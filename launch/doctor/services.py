@@ -1,6 +1,5 @@
 """Checks of what a run talks to: vLLM, W&B and endpoints. Only an address that the user gave is asked."""
 
-import asyncio
 import os
 from contextlib import suppress
 from typing import Any
@@ -11,6 +10,7 @@ from ...configs.endpoints import EndpointConfig
 from ...configs.errors import MachineError, suggest
 from ...configs.scale import ParallelConfig
 from ...configs.schema import Recipe, WandbConfig
+from ...envs.concurrency import run_all
 from ...training.run.wandb_logger import choose_mode, login_key, user_settings
 from ...training.samplers.requirements import check_installed, check_sync, vllm_python
 from .findings import BAD_INPUT, TIMEOUT_S, Finding, within
@@ -27,29 +27,26 @@ def vllm(recipe: Recipe, tokenizer: Any) -> Finding:
         root = str(url).rstrip("/").removesuffix("/v1")
         _ask("GET", f"{root}/health", "start vLLM there, or mend vllm.urls", trust_env=False)
     if tokenizer is not None:
-        _vet(recipe, tokenizer)
+        _check_start(recipe, tokenizer)
     if config.urls:
         return Finding("ok", f"{len(config.urls)} servers answer{', and suit the run' * (tokenizer is not None)}")
     fix = "run `pip install -e '.[vllm]'`, or set vllm.python to a Python that has it"
     return imports(vllm_python(recipe), "vllm", fix)
 
 
-def _vet(recipe: Recipe, tokenizer: Any) -> None:
+def _check_start(recipe: Recipe, tokenizer: Any) -> None:
     """What a run refuses when it starts."""
     from ...training.models.actor import usable_context
     from ...training.models.hardware import count_gpus
+    from ...training.samplers.vllm.checks import check_reloading, check_server
     from ...training.samplers.vllm.replica import Replica
-    from ...training.samplers.vllm.vetting import refuse_what_a_cpu_cannot_reload, vet
 
-    config, model, cuda = recipe.vllm, recipe.model, bool(count_gpus(recipe.model))
-    sync = recipe.weight_sync
+    cuda = bool(count_gpus(recipe.model))
     check_sync(recipe, cuda)
-    if not cuda and sync == "checkpoint" and recipe.stages:
-        refuse_what_a_cpu_cannot_reload(model)
-    tokens = usable_context(model.source, recipe.rollout.max_context_tokens)
-    brief = config.model_copy(update={"retries": 0, "request_timeout_s": 3 * TIMEOUT_S})
-    for url in config.urls:
-        asyncio.run(vet(Replica(str(url), brief), model.name, tokenizer, tokens, sync, config.share_gpus and cuda))
+    check_reloading(recipe, cuda)
+    tokens = usable_context(recipe.model.source, recipe.rollout.max_context_tokens)
+    brief = recipe.vllm.model_copy(update={"retries": 0, "request_timeout_s": 3 * TIMEOUT_S})
+    run_all(check_server(Replica(str(url), brief), recipe, tokenizer, tokens, cuda) for url in brief.urls)
 
 
 def wandb(config: WandbConfig) -> Finding:

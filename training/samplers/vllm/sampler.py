@@ -24,10 +24,10 @@ from ...models.revision import commit_of
 from ...models.weights import Weights
 from ...rollout.episode import Span
 from ...rollout.sampler import Request
+from .checks import check_reloading, check_server
 from .nccl import NcclSender
 from .replica import Replica, ServerRefused
 from .server import BASE_NAME, Served, absolute, start_servers
-from .vetting import refuse_what_a_cpu_cannot_reload, vet
 
 
 @contextmanager
@@ -35,12 +35,11 @@ def open_vllm(
     recipe: Recipe, actor: str, tokenizer: PreTrainedTokenizerBase, tokens: int, hardware: Hardware, folder: Path
 ) -> Iterator["VllmSampler"]:
     """`folder` takes logs and the weights in transit. All ranks and servers must see it at the same path."""
-    config, ranks, model, sync = recipe.vllm, hardware.ranks, recipe.model.name, recipe.weight_sync
-    if hardware.device.type == "cpu" and recipe.stages and sync == "checkpoint":
-        refuse_what_a_cpu_cannot_reload(recipe.model)
+    config, ranks, model, cuda = recipe.vllm, hardware.ranks, recipe.model.name, hardware.device.type == "cuda"
+    check_reloading(recipe, cuda)
     stamp = ranks.on_main_process(lambda: f"termrise-{uuid.uuid4().hex[:8]}")
     served = Served(absolute(actor))
-    if sync == "adapter" and actor != model:
+    if recipe.weight_sync == "adapter" and actor != model:
         served = Served(absolute(model), Path(actor, "adapter").resolve(), f"{stamp}-first")
     with ExitStack() as stack:
         if ranks.is_main_process:
@@ -48,15 +47,13 @@ def open_vllm(
             stack.callback(shutil.rmtree, folder / "sync", ignore_errors=True)
         if config.urls:
             replicas = [Replica(str(url), config) for url in config.urls]
-            sleeps = config.share_gpus and hardware.device.type == "cuda"
-            names = run_all(vet(replica, model, tokenizer, tokens, sync, sleeps) for replica in replicas)
+            names = run_all(check_server(replica, recipe, tokenizer, tokens, cuda) for replica in replicas)
             if actor == model or served.adapter:
-                served = replace(
-                    served, model=ranks.on_main_process(lambda: _reloadable(recipe.model, folder / "sync/base"))
-                )
+                base = ranks.on_main_process(lambda: _reloadable(recipe.model, folder / "sync/base"))
+                served = replace(served, model=base)
         else:
             starts = ranks.rank == ranks.local_main_rank
-            servers = start_servers(recipe, served, sync, tokens, hardware, folder / "logs") if starts else []
+            servers = start_servers(recipe, served, tokens, hardware, folder / "logs") if starts else []
             for server in servers:
                 stack.callback(server.stop)
             urls = ranks.gather([server.url for server in servers])[ranks.local_main_rank]
@@ -64,7 +61,7 @@ def open_vllm(
             run_all(replica.call("/health") for replica in replicas if replica.server)
             names = [BASE_NAME] * len(replicas)
         ranks.wait()
-        yield VllmSampler(recipe, sync, dict(zip(replicas, names, strict=True)), served, stamp, hardware, folder)
+        yield VllmSampler(recipe, dict(zip(replicas, names, strict=True)), served, stamp, hardware, folder)
 
 
 def _reloadable(model: ModelConfig, shared: Path) -> str:
@@ -77,22 +74,15 @@ def _reloadable(model: ModelConfig, shared: Path) -> str:
 
 class VllmSampler:
     def __init__(
-        self,
-        recipe: Recipe,
-        sync: str,
-        names: dict[Replica, str],
-        served: Served,
-        stamp: str,
-        hardware: Hardware,
-        folder: Path,
+        self, recipe: Recipe, names: dict[Replica, str], served: Served, stamp: str, hardware: Hardware, folder: Path
     ) -> None:
         self.version = 0
-        self._config, self._sync, self._names, self._replicas = recipe.vllm, sync, names, list(names)
+        self._config, self._sync, self._names, self._replicas = recipe.vllm, recipe.weight_sync, names, list(names)
         self._served, self._stamp, self._hardware, self._folder = served, stamp, hardware, folder / "sync"
         self._controlled = [r for r in names if r.server or (self._config.urls and hardware.ranks.is_main_process)]
         self._servers = [replica.server for replica in names if replica.server]
         self._nccl = None
-        if sync == "nccl":
+        if self._sync == "nccl":
             self._nccl = NcclSender([r.url for r in self._controlled], hardware, self._config.request_timeout_s)
             for server in self._servers:  # a new process would not be in the NCCL group
                 server.served = None

@@ -122,9 +122,7 @@ class Server:
         return (errors or lines)[-1].strip()[-500:]
 
 
-def start_servers(
-    recipe: Recipe, served: Served, sync: str, tokens: int, hardware: Hardware, logs: Path
-) -> list[Server]:
+def start_servers(recipe: Recipe, served: Served, tokens: int, hardware: Hardware, logs: Path) -> list[Server]:
     """This node's. They take its last GPUs, and the ranks have the first."""
     config, cuda = recipe.vllm, hardware.device.type == "cuda"
     python = vllm_python(recipe)
@@ -135,7 +133,7 @@ def start_servers(
     env["PATH"] = f"{python.parent}{os.pathsep}{env.get('PATH', '')}"
     if not cuda:
         env = {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind"} | env
-    command = [str(python), "-m", "vllm.entrypoints.openai.api_server", *_options(recipe, sync, tokens, hardware)]
+    command = [str(python), "-m", "vllm.entrypoints.openai.api_server", *_options(recipe, tokens, hardware)]
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     gpus = visible.split(",") if visible else list(map(str, range(torch.cuda.device_count())))
     servers = []
@@ -147,7 +145,7 @@ def start_servers(
     return servers
 
 
-def _options(recipe: Recipe, sync: str, tokens: int, hardware: Hardware) -> list[str]:
+def _options(recipe: Recipe, tokens: int, hardware: Hardware) -> list[str]:
     config, cuda = recipe.vllm, hardware.device.type == "cuda"
     name, revision = split_revision(recipe.model.source)
     options = [
@@ -163,9 +161,9 @@ def _options(recipe: Recipe, sync: str, tokens: int, hardware: Hardware) -> list
         options += ["--language-model-only"]
     if config.share_gpus and cuda:
         options += ["--enable-sleep-mode"]
-    if sync == "nccl":
+    if recipe.weight_sync == "nccl":
         options += ["--weight-transfer-config", json.dumps({"backend": "nccl"})]
-    if sync == "adapter" and (lora := recipe.model.lora):
+    if recipe.weight_sync == "adapter" and (lora := recipe.model.lora):
         rank = next((rank for rank in _LORA_RANKS if rank >= lora.rank), lora.rank)
         options += ["--enable-lora", "--max-lora-rank", str(rank)]
     return [*options, *config.arguments]

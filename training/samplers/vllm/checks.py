@@ -5,7 +5,8 @@ from pathlib import Path
 from transformers import PreTrainedTokenizerBase
 
 from ....configs.errors import UserError
-from ....configs.model import ModelConfig, split_revision
+from ....configs.model import split_revision
+from ....configs.schema import Recipe
 from ...models.actor import load_config
 from .replica import Replica, ServerRefused
 from .server import absolute
@@ -13,10 +14,11 @@ from .server import absolute
 _PROBE = "ls -la /tmp && echo 'Grüße, 世界' | wc -c  # 12345.67\n\tdone"
 
 
-async def vet(
-    replica: Replica, model: str, tokenizer: PreTrainedTokenizerBase, tokens: int, sync: str, sleeps: bool
+async def check_server(
+    replica: Replica, recipe: Recipe, tokenizer: PreTrainedTokenizerBase, tokens: int, cuda: bool
 ) -> str:
     """Returns the name that the server gives its model."""
+    model, sync, sleeps = recipe.model.name, recipe.weight_sync, recipe.vllm.share_gpus and cuda
 
     def require(holds: object, fault: str, fix: str) -> None:
         if not holds:
@@ -32,11 +34,8 @@ async def vet(
         raise UserError(
             f"vllm.urls: {replica.url} lacks vLLM's routes for training; start vLLM with VLLM_SERVER_DEV_MODE=1"
         ) from error
-    require(
-        _same_model(served["model"], split_revision(model)[0]),
-        f"serves {served['model']}, another model",
-        absolute(model),
-    )
+    same = _same_model(served["model"], split_revision(model)[0])
+    require(same, f"serves {served['model']}, another model", absolute(model))
     text = _PROBE + "".join(tokenizer.all_special_tokens)
     theirs = await replica.call("/tokenize", {"model": card["id"], "prompt": text, "add_special_tokens": False})
     ours = tokenizer.encode(text, add_special_tokens=False)
@@ -56,12 +55,14 @@ async def vet(
     return card["id"]
 
 
-def refuse_what_a_cpu_cannot_reload(model: ModelConfig) -> None:
+def check_reloading(recipe: Recipe, cuda: bool) -> None:
     """vLLM's CPU kernels pack these weights when the server starts, and never again."""
-    config = load_config(model.source).get_text_config()
+    if cuda or not recipe.stages or recipe.weight_sync != "checkpoint":
+        return
+    config = load_config(recipe.model.source).get_text_config()
     if getattr(config, "num_experts_per_tok", None):
         raise UserError("rollout.sampler: on a CPU, vLLM cannot reload a mixture of experts; set it to in-process")
-    if getattr(config, "tie_word_embeddings", False) and not (model.lora or model.freeze_embeddings):
+    if getattr(config, "tie_word_embeddings", False) and not (recipe.model.lora or recipe.model.freeze_embeddings):
         raise UserError("model.freeze_embeddings: on a CPU, vLLM cannot reload a tied output head; set it to true")
 
 
