@@ -113,14 +113,10 @@ class Examination:
         return Finding("ok", detail)
 
     def _endpoint(self) -> Finding:
-        if not self.recipe.endpoint:
-            return Finding("not needed", "the recipe names none")
         used = any(isinstance(stage, RsrConfig) and stage.uses_endpoint for stage in self.recipe.stages)
         return services.endpoint(self.recipe.endpoint, used or not self._has_recipe)
 
     def _author(self) -> Finding:
         recipe = self.recipe
-        if not recipe.author:
-            return Finding("not needed", "the recipe names none")
         used = recipe.pool.evolve_ahead or any(stage.kind in ("evolve", "rig") for stage in recipe.stages)
         return services.endpoint(recipe.author, used or not self._has_recipe or bool(recipe.steer))

@@ -79,7 +79,9 @@ def _wandb(config: WandbConfig) -> Finding:
     return Finding("warning", detail, f"run `wandb login --relogin`, {offline}")
 
 
-def endpoint(config: EndpointConfig, needed: bool) -> Finding:
+def endpoint(config: EndpointConfig | None, needed: bool) -> Finding:
+    if not config:
+        return Finding("not needed", "the recipe names none")
     own, url = config.KEY, str(config.url).rstrip("/")
     if not needed:
         return Finding("not needed", f"no stage uses {url}")

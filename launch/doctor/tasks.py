@@ -1,8 +1,8 @@
 """Checks of a recipe's tasks: that they can be read, where they run, and a gate of a few."""
 
-import shutil
 import tempfile
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -11,11 +11,10 @@ from ...configs.schema import Recipe
 from ...envs.gate.gate import gate_all
 from ...envs.pool.sample import sample_tasks
 from ...envs.pool.sources import Sources
-from ...envs.runtime.engines import docker_problem
-from ...envs.sandbox.choice import choose
+from ...envs.sandbox.choice import choose, needs_preparing
 from ...envs.tasks.read import read_task
 from ...envs.tasks.write import write_task
-from ...training.data.preview import TaskPreview, needs_preparing
+from ...training.data.preview import TaskPreview, can_build_images
 from .findings import MACHINE, REJECTED, Finding
 
 _GATED, _NAMED = 4, 5
@@ -36,21 +35,18 @@ def place(recipe: Recipe, sources: Sources) -> Placement:
     """Built-in tasks all have one kind of environment, so one stands for the rest."""
     placement, drafts = Placement(), [draft for group in sources.drafts.values() for draft in group]
     in_docker = recipe.sandbox.model_copy(update={"kind": "docker"})
-    builder = shutil.which("buildah") or shutil.which("podman")
     with tempfile.TemporaryDirectory() as folder:
         tasks = [(task, 1) for group in sources.tasks.values() for task in group]
         for task, count in tasks + [(read_task(write_task(draft, Path(folder))), len(drafts)) for draft in drafts[:1]]:
-            if needs_preparing(task, recipe.sandbox) and (builder or not docker_problem(recipe.sandbox)):
+            if needs_preparing(task, recipe.sandbox) and can_build_images(recipe.sandbox):
                 placement.unprepared += count
                 continue
             try:
                 placement.sandboxes[choose(task, recipe.sandbox).kind] += count
             except UserError as error:
                 placement.refused += [str(error)] * count
-                try:
+                with suppress(UserError):
                     placement.waiting += count * bool(recipe.sandbox.kind == "auto" and choose(task, in_docker))
-                except UserError:
-                    continue
     return placement
 
 

@@ -3,7 +3,6 @@ import os
 import socket
 import sys
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 import typer
@@ -72,7 +71,7 @@ def test_one_fault_hides_no_other(examine, easy_recipe, tmp_path, closed_url):
 
 def test_tasks_that_would_be_skipped_warn_and_none_left_fails(examine, easy_recipe, make_task, monkeypatch):
     make_task({"environment/Dockerfile": "FROM debian\nRUN true\n"}, name="built")
-    monkeypatch.setattr("termrise.launch.doctor.tasks.shutil", SimpleNamespace(which=lambda _: None))  # no builder
+    monkeypatch.setattr("termrise.launch.doctor.tasks.can_build_images", lambda _: False)
     make_task({"task.toml": "["}, name="broken", read=False)
     for name in "abcd":
         make_task({"tests/test.sh": "echo 1 > /logs/verifier/reward.txt\n", "instruction.md": name}, name=name)

@@ -74,12 +74,16 @@ def preview(recipe: Recipe, sources: Sources) -> TaskPreview:
     return found
 
 
+def can_build_images(config: SandboxConfig) -> bool:
+    return bool(shutil.which("buildah") or shutil.which("podman")) or not docker_problem(config)
+
+
 def _obstacle(task: Task, config: SandboxConfig, unprepared: bool) -> tuple[str, str] | None:
     """The kind of cause for which the run would skip it, and the reason."""
     if unprepared and not runs_unprepared(task, config):
         if (failure := last_failure(task, config)) and kept_s(failure):  # a passing fault is tried again
             return "failed to build before", failure
-        if docker_problem(config) and not (shutil.which("buildah") or shutil.which("podman")):
+        if not can_build_images(config):
             return _NO_SANDBOX, "it needs an image, and there is no Docker, Buildah or Podman to build it"
         return None
     try:

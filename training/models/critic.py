@@ -15,7 +15,7 @@ from .actor import load_model
 from .architecture import freeze_bottom, has_plain_attention, text_backbone
 from .attention import PACKED
 from .hardware import Hardware
-from .lora import load_adapter, twin
+from .lora import copy_sharing_frozen, load_adapter
 from .packing import Pack
 from .weights import Weights
 from .zero import loading_split, whole
@@ -48,7 +48,7 @@ class Critic(nn.Module):
     def start(cls, actor: PreTrainedModel, layers: int | None, hardware: Hardware, config: ModelConfig) -> Self:
         """From an actor as `load_actor` gave it. `layers` keeps only the first so many."""
         if config.lora:
-            backbone = twin(text_backbone(actor))
+            backbone = copy_sharing_frozen(text_backbone(actor))
         else:
             with loading_split(hardware):
                 backbone = text_backbone(load_model(actor.name_or_path, hardware.weight_dtype()))

@@ -56,7 +56,7 @@ def adapted_layers(module: nn.Module) -> dict[str, LoraLayer]:
     return {name: layer for name, layer in module.named_modules() if isinstance(layer, LoraLayer)}
 
 
-def twin(backbone: PreTrainedModel) -> PreTrainedModel:
+def copy_sharing_frozen(backbone: PreTrainedModel) -> PreTrainedModel:
     """A copy with an adapter of its own on the very same frozen weights."""
     frozen = {id(parameter): parameter for parameter in backbone.parameters() if not parameter.requires_grad}
     return copy.deepcopy(backbone, frozen)

@@ -45,12 +45,12 @@ async def run_episode(
     stop: Stop | None = None
     try:
         env = make_env(task)
-        play = _Play(env, talk, protocol, scaffold, turns)
-        opening = await play.begin(written := await env.reset(), scaffold.opening())
+        runner = _TurnRunner(env, talk, protocol, scaffold, turns)
+        opening = await runner.begin(written := await env.reset(), scaffold.opening())
         instruction = written.strip()
         while not stop and len(turns) < (job.max_turns or config.max_turns):
             reply, handoff = await talk.reply()
-            stop = await play.turn(reply, handoff) if reply else "tokens"
+            stop = await runner.turn(reply, handoff) if reply else "tokens"
         verdict = await env.verify()  # an episode that hit a limit is graded as it stands
     except WrapperError as error:
         stop, verdict = "wrapper", Verdict("error", reason=str(error))
@@ -67,7 +67,7 @@ async def run_episode(
     return Episode(replace(trajectory, system=protocol.system, opening=opening), chat.segments)
 
 
-class _Play:
+class _TurnRunner:
     """Carries out replies, and tells the agent what came of them."""
 
     def __init__(

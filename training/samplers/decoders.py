@@ -17,7 +17,7 @@ _PREFILL_TOKENS = 1024
 
 
 @dataclass(eq=False)
-class Growing:
+class TokenSequence:
     """A sequence being sampled, and where a decoder keeps its past."""
 
     ids: list[int]
@@ -36,7 +36,7 @@ class SeparateDecoder:
     def clear(self) -> None:
         """Nothing outlives a sequence here."""
 
-    def advance(self, sequences: Sequence[Growing]) -> tuple[list[int], Tensor]:
+    def advance(self, sequences: Sequence[TokenSequence]) -> tuple[list[int], Tensor]:
         hidden = []
         for sequence in sequences:
             ids = sequence.ids if sequence.cache is None else sequence.ids[-1:]
@@ -70,7 +70,7 @@ class PrefixDecoder:
         self._last_used = np.zeros(self._capacity, np.int64)
         self._clock = 0
 
-    def advance(self, sequences: Sequence[Growing]) -> tuple[list[int], Tensor]:
+    def advance(self, sequences: Sequence[TokenSequence]) -> tuple[list[int], Tensor]:
         """The indices of the sequences whose end was reached, and their last hidden states [ready, width]."""
         self._clock += 1
         for sequence in sequences:
@@ -88,7 +88,7 @@ class PrefixDecoder:
         assert self._hidden is not None
         return ready, self._hidden[[sequences[index].slots[-1] for index in ready]]
 
-    def _extend(self, sequence: Growing, budget: int) -> int:
+    def _extend(self, sequence: TokenSequence, budget: int) -> int:
         """Follows the tree as far as it goes, then adds up to `budget` slots. Returns how many it added."""
         added, slots = 0, sequence.slots
         for token in sequence.ids[len(slots) :]:
@@ -111,7 +111,7 @@ class PrefixDecoder:
         self._free = [slot for slot in self._children.values() if stale[slot]]
         self._children = {key: slot for key, slot in self._children.items() if not stale[slot]}
 
-    def _forward(self, fresh: list[tuple[Growing, int]]) -> None:
+    def _forward(self, fresh: list[tuple[TokenSequence, int]]) -> None:
         ids = [token for sequence, count in fresh for token in sequence.ids[: len(sequence.slots)][-count:]]
         positions = [at for sequence, count in fresh for at in range(len(sequence.slots) - count, len(sequence.slots))]
         device, members = self._model.device, [(np.array(sequence.slots), count) for sequence, count in fresh]

@@ -22,7 +22,7 @@ from ..models.scoring import chunks
 from ..models.weights import Weights
 from ..rollout.episode import Span
 from ..rollout.sampler import Request
-from .decoders import Growing, PrefixDecoder, SeparateDecoder
+from .decoders import PrefixDecoder, SeparateDecoder, TokenSequence
 
 # Always the same thread, because each thread that runs torch starts its own team of workers.
 _MODEL_THREAD = ThreadPoolExecutor(1, "sampler")
@@ -33,7 +33,7 @@ class _Running:
     request: Request
     result: asyncio.Future[Span]
     prompt: NDArray[np.int32]
-    sequence: Growing
+    sequence: TokenSequence
     rng: random.Random
     logprobs: list[float] = field(default_factory=list)
     versions: list[int] = field(default_factory=list)
@@ -74,7 +74,9 @@ class InProcessSampler:
 
     async def sample(self, request: Request) -> Span:
         ids, result = request.ids, asyncio.get_running_loop().create_future()
-        running = _Running(request, result, np.array(ids, np.int32), Growing(list(ids)), random.Random(request.seed))
+        running = _Running(
+            request, result, np.array(ids, np.int32), TokenSequence(list(ids)), random.Random(request.seed)
+        )
         if (needed := _slots([running])) > self._cache_tokens:
             raise ValueError(f"a request of {needed} tokens cannot fit a cache of {self._cache_tokens}")
         self._waiting.append(running)
@@ -142,7 +144,7 @@ class InProcessSampler:
         with self._stepping, torch.inference_mode():
             for running in self._active:
                 if running.cached_version != self.version:
-                    running.sequence, running.cached_version = Growing(running.sequence.ids), self.version
+                    running.sequence, running.cached_version = TokenSequence(running.sequence.ids), self.version
             self._advance()
 
     def _advance(self) -> None:
