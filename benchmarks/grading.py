@@ -15,12 +15,16 @@ import time
 from pathlib import Path
 from statistics import median
 
-from termrise.configs.sandbox import SandboxConfig
+from termrise.configs.loader import load_recipe
 from termrise.envs.env import TaskEnv
-from termrise.envs.gate.gate import gate, play
-from termrise.envs.synthesis.families.generate import generate
 from termrise.envs.tasks.read import read_task
 from termrise.envs.tasks.write import Draft, File, write_task
+
+try:
+    from termrise.envs.gate.gate import gate, play
+    from termrise.envs.synthesis.families.generate import generate
+except ImportError:  # the other version may be the first release
+    from termrise.envs.tasks.gate import gate, play
 
 _TESTS = "".join(f"def test_{n}():\n    from calc import add\n    assert add({n}, 3) == {n + 3}\n" for n in range(10))
 _FILES = {
@@ -36,7 +40,8 @@ def processor_s():
 
 
 async def measure(work, path, store):
-    task, config = read_task(Path(path)), SandboxConfig(kind="bubblewrap", store=store)
+    keys = {"model": {"name": "none"}, "sandbox": {"kind": "bubblewrap", "store": store}}
+    task, config = read_task(Path(path)), load_recipe(None, (), keys).sandbox
     env = TaskEnv(task, config)
     if work == "grading":
         await env.reset()

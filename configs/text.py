@@ -1,6 +1,7 @@
 """Reads the text and YAML files that people write, within limits."""
 
-import codecs
+import io
+import json
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +23,7 @@ def read_text(path: Path, max_bytes: int = MAX_BYTES, errors: str = "strict") ->
             content = file.read(max_bytes + 1)
         if len(content) > max_bytes:
             raise UserError(f"{path}: is over the limit of {max_bytes >> 20} MB; move its data to a file of its own")
-        wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = content.decode("utf-16" if wide else "utf-8-sig", errors)
-        return text.replace("\r\n", "\n").replace("\r", "\n")
+        return io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content), errors).read()
     except UnicodeDecodeError as error:
         raise UserError(f"{path}: not UTF-8 text (byte {error.start}); save it as UTF-8") from error
     except OSError as error:

@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from ..configs.errors import UserError
 
 FORMAT_VERSION = 1
+_DECODER = json.JSONDecoder(parse_constant=lambda _: None)
 
 
 class NewerFormat(UserError):
@@ -40,7 +41,7 @@ class Record(BaseModel):
 
 def first_problem(error: ValidationError) -> str:
     first = error.errors()[0]
-    return f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+    return f"{'.'.join(map(str, first['loc'])) or 'the record'}: {first['msg'].removeprefix('Value error, ')}"
 
 
 @contextmanager
@@ -75,12 +76,21 @@ def write_record(path: Path, record: dict[str, Any]) -> None:
 
 def read_record(path: Path) -> dict[str, Any]:
     try:
-        record = json.loads(path.read_bytes())
-        version = int(record.pop("format_version"))
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        return parse_record(path.read_bytes(), path)
+    except (OSError, ValueError) as error:
         raise UserError(f"{path}: missing, damaged or not written by termrise ({error})") from error
+
+
+def parse_record(text: bytes, where: object) -> dict[str, Any]:
+    """Raises ValueError if it is damaged. An ATIF document has its version under `extra.termrise`, and keeps it."""
+    try:
+        record = _DECODER.decode(text.decode("utf-8-sig"))
+        ours = record["extra"]["termrise"] if "schema_version" in record else record
+        version = int(ours.pop("format_version") if ours is record else ours["format_version"])
+    except (LookupError, TypeError, AttributeError, RecursionError, OverflowError) as error:
+        raise ValueError("it has no format_version, or is nested too deeply") from error
     if version > FORMAT_VERSION:
-        raise NewerFormat(f"{path}: has format version {version} and this termrise reads {FORMAT_VERSION}; upgrade it")
+        raise NewerFormat(f"{where}: has format version {version} and this termrise reads {FORMAT_VERSION}; upgrade it")
     return record
 
 

@@ -14,6 +14,7 @@ robot rocket salad salmon sand school shadow sheep shell silver snake snow solar
 sugar summer table tiger timber toast tower trail train tulip valley violet wagon water whale wheat willow winter wolf
 """
 WORDS = tuple(_WORDS.split())
+TEXT_ENDINGS = (".txt", ".log", ".md", ".dat")
 
 
 def names_nothing(instruction: str) -> bool:

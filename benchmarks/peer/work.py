@@ -11,12 +11,14 @@ import torch
 
 from termrise.configs.schema import Recipe
 from termrise.envs.gate.admission import admit
+from termrise.envs.gate.gate import gate_all
 from termrise.envs.pool.sources import Sources
 from termrise.envs.progress import no_progress
 from termrise.envs.storage import read_record
 from termrise.envs.tasks.read import read_task
 from termrise.envs.tasks.task import Split, Task
 from termrise.launch.cli.ranks import start_ranks
+from termrise.training.data.preview import split_tasks
 from termrise.training.evaluation.evaluate import TrialResult, eval_job, summarise
 from termrise.training.runner.checks import check_recipe
 from termrise.training.samplers.local import load_template, start_rollouts
@@ -30,9 +32,13 @@ def prepare(recipe: Recipe, folder: Path) -> dict[str, Any]:
     """The tasks that `termrise train` would admit, validation tasks for the search, and the machine."""
     with start_ranks(recipe) as hardware:
         sources = check_recipe(recipe)
-        splits, checks = admit(
-            sources.write(folder), sources.broken, recipe, no_progress, folder / "gate.json", sources.generated
-        )
+        chosen = split_tasks(recipe, sources, folder, resumed=False)
+        splits = {
+            split: admit(tasks, [], recipe, no_progress, sources.generated)
+            for split, tasks in {"train": chosen.train, **chosen.held_out}.items()
+        }
+        gated = gate_all(splits["train"], recipe.sandboxes, lambda: None, generated=sources.generated)
+        checks = {result.name: result.checks for result in gated}
         if "validation" not in splits:  # admitted apart, so that no training task is dropped for overlapping them
             count = min(_VALIDATION_TASKS, recipe.tasks.builtin.test)
             builtin = recipe.tasks.builtin.model_copy(update={"validation": count})
@@ -40,7 +46,7 @@ def prepare(recipe: Recipe, folder: Path) -> dict[str, Any]:
                 recipe.model_copy(update={"tasks": recipe.tasks.model_copy(update={"builtin": builtin})})
             )
             tasks = Sources({}, {"validation": more.drafts["validation"]}, [], more.mix).write(folder)
-            splits |= admit(tasks, [], recipe, no_progress, None, more.generated)[0]
+            splits["validation"] = admit(tasks["validation"], [], recipe, no_progress, more.generated)
         return {
             "splits": {split: [str(task.path) for task in tasks] for split, tasks in splits.items()},
             "checks": checks,

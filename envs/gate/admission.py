@@ -3,25 +3,21 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import asdict
 from pathlib import Path
 
 from ...configs.errors import MachineError, UserError
 from ...configs.sandbox import SandboxConfig
 from ...configs.schema import Recipe
 from ..concurrency import run_all, sandboxes_at_once
-from ..dedup.overlap import Overlap
-from ..dedup.siblings import stems
 from ..progress import Progress
 from ..runtime.images.prepare import Preparer
 from ..runtime.images.source import ImageError
 from ..sandbox.choice import choose, needs_preparing
-from ..storage import write_record
 from ..tasks.read import Broken
-from ..tasks.task import Split, Task
+from ..tasks.task import Task
 from ..wrappers.stack import with_chained
 from .gate import REPEATS, ValidationResult, gate
 
@@ -78,43 +74,22 @@ def runs_unprepared(task: Task, config: SandboxConfig) -> bool:
 
 
 def admit(
-    splits: Mapping[Split, Sequence[Task]],
-    broken: Sequence[Broken],
-    recipe: Recipe,
-    progress: Progress,
-    record: Path | None,
-    generated: Collection[str] = (),
-) -> tuple[dict[Split, list[Task]], dict[str, int]]:
-    """All at once, for a command that needs them all: the admitted tasks of each split, and each one's checks."""
-    held_out, train = [t for split in splits if split != "train" for t in splits[split]], splits.get("train", ())
-    reasons = overlaps(train, held_out, recipe.tasks.overlap_words, train)
-    broken = [*broken, *(Broken(*each) for each in reasons.items())]
-    splits = {s: [t if s == "train" else t.bare for t in group if t.name not in reasons] for s, group in splits.items()}
-    tasks = [task for group in splits.values() for task in group]
+    tasks: Sequence[Task], broken: Sequence[Broken], recipe: Recipe, progress: Progress, generated: Collection[str] = ()
+) -> list[Task]:
+    """All at once, for a command that needs them all. One whose wrappers are unfit comes back without them."""
 
     async def one(task: Task) -> ValidationResult:
-        admission = await validator.admit(task)
+        result = await validator.admit(task)
         advance()
-        return admission
+        return result
 
     with closing(TaskValidator(recipe.sandboxes, generated)) as validator, progress("gate", len(tasks)) as advance:
-        admissions = run_all(map(one, tasks))
-    if record:
-        write_record(record, {"gated": list(map(asdict, admissions)), "unread": list(map(asdict, broken))})
-    report(admissions, broken, record)
-    usable = {each.name: each for each in admissions if each.ok or each.fit_unwrapped}
-    admitted = {
-        split: [task if usable[task.name].ok else task.bare for task in group if task.name in usable]
-        for split, group in splits.items()
-    }
-    refuse_empty(admitted, recipe)
-    return admitted, {name: each.checks for name, each in usable.items()}
-
-
-def refuse_empty(admitted: Mapping[Split, Sequence[Task]], recipe: Recipe) -> None:
-    for split, tasks in admitted.items():
-        if not tasks and (split in ("train", "test") or (split == "validation" and recipe.steer)):
-            raise UserError(f"tasks.path: the gate admitted no {split} task; `termrise tasks check` gives the reasons")
+        results = run_all(map(one, tasks))
+    report(results, broken, None)
+    usable = [t if r.ok else t.bare for t, r in zip(tasks, results, strict=True) if r.ok or r.fit_unwrapped]
+    if not usable:
+        raise UserError("the gate admitted no task; `termrise tasks check` gives the reasons")
+    return usable
 
 
 def report(admissions: Sequence[ValidationResult], broken: Sequence[Broken], record: Path | None) -> None:
@@ -129,24 +104,3 @@ def report(admissions: Sequence[ValidationResult], broken: Sequence[Broken], rec
     _log.info("%d tasks admitted (%d unproven), %d skipped%s", len(usable), unproven, len(skipped), listed)
     for where, count in Counter(each.sandbox for each in usable).most_common(_NAMED):
         _log.info("%d tasks run in %s", count, where)
-
-
-def overlaps(
-    tasks: Sequence[Task], held_out: Sequence[Task], words: int | None, train: Sequence[Task]
-) -> dict[str, str]:
-    """Why each of `tasks` that overlaps a held-out one is kept out of `train`."""
-    if not tasks:
-        return {}
-    overlap, stem_of = Overlap(held_out, words, train), stems([*held_out, *train]) if words else {}
-    siblings = {stem_of[task.lineage]: task for task in held_out if task.lineage in stem_of}
-
-    def reason(task: Task) -> str:
-        sibling = siblings.get(stem_of.get(task.lineage, ""))
-        found = next(filter(None, map(overlap.of_task, with_chained(task))), "")
-        return found or (f"it is a sibling of the held-out {sibling.name}" if sibling else "")
-
-    reasons = {task.name: why for task in tasks if (why := reason(task))}
-    if len(reasons) == len(train):
-        first = next(iter(reasons.values()))
-        raise UserError(f"tasks.overlap_words: every training task overlaps ({first}); set it to null to allow that")
-    return reasons

@@ -16,10 +16,10 @@ from ...configs.errors import MachineError, UserError
 from ...configs.schema import Recipe
 from ..digests import digest
 from ..logs.content import Unusable, validated
+from ..prompts import prompt
 from ..runtime.images.store import store_folder
 from ..storage import read_record, write_record
 from .openai_api import Completion, OpenAIClient, Refused, RequestFailed, describe_counts
-from .prompts import prompt
 
 M = TypeVar("M", bound=BaseModel)
 _MAX_STARTS = 20
@@ -53,7 +53,7 @@ class LLMClient:
         config, schema = self.config, shape.model_json_schema()
         if not self._model:
             await self.reach()
-        text = prompt("ask", question=question.encode(errors="replace").decode(), schema=json.dumps(schema))
+        text = prompt("llm/ask", question=question.encode(errors="replace").decode(), schema=json.dumps(schema))
         key = digest(str(config.url), self._model, config.temperature, text, seed)
         kept = self._cache / key[:2] / f"{key}.json"
         with suppress(UserError, KeyError, ValueError, Unusable):
@@ -72,7 +72,7 @@ class LLMClient:
             except (ValueError, Unusable) as error:
                 self.counts["unusable"] += 1
                 problem = str(error)[:500]
-                complaint = {"role": "user", "content": prompt("repair", problem=problem)}
+                complaint = {"role": "user", "content": prompt("llm/repair", problem=problem)}
                 messages = [*first, {"role": "assistant", "content": written[:4000] or "(nothing)"}, complaint]
                 continue
             with suppress(OSError):  # a store may be read-only

@@ -5,6 +5,8 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ValidationError
 
+from ..storage import first_problem
+
 M = TypeVar("M", bound=BaseModel)
 
 
@@ -39,6 +41,4 @@ def validated(model: type[M], value: Any) -> M:
     try:
         return model.model_validate(value)
     except ValidationError as error:
-        first = error.errors()[0]
-        key = ".".join(map(str, first["loc"])) or "the record"
-        raise Unusable(f"{key}: {first['msg'].removeprefix('Value error, ')}") from error
+        raise Unusable(first_problem(error)) from error

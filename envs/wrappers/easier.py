@@ -8,10 +8,10 @@ from functools import cached_property
 
 from ...configs.section import Names
 from ..env import Observation
+from ..prompts import prompt
 from ..tasks.task import Script, Task
 from ..terminal.syntax import programs, statements
 from .kinds import Rules, Setup
-from .prompts import prompt
 
 _DRAFT = "draft.txt"
 _SETTING = re.compile(r"(set|cd|export|source|shopt|function)\s|\w+=|\w+\s*\(\)")
@@ -68,7 +68,7 @@ class HeadStart(Setup):
         if self._opened or not (done or last):
             return instruction
         self._opened = True
-        return f"{instruction.rstrip()}\n{prompt('done', commands=done, output=self._output, last=last)}"
+        return f"{instruction.rstrip()}\n{prompt('wrappers/done', commands=done, output=self._output, last=last)}"
 
     def reference(self, script: Script) -> Script:
         done, rest = self._parts
@@ -84,7 +84,7 @@ class Preview(Rules):
         listed = self.look("LC_ALL=C ls | head -n 40")
         named = [name for name in listed.splitlines() if name in instruction][:4] if self.level > 1 else []
         heads = {name: self.look(f"grep -sIm 10 '' ./{shlex.quote(name)} | head -c 1000").strip() for name in named}
-        return f"{instruction.rstrip()}\n{prompt('preview', listed=listed.split(), heads=heads)}"
+        return f"{instruction.rstrip()}\n{prompt('wrappers/preview', listed=listed.split(), heads=heads)}"
 
 
 class _Prompter(Rules):
@@ -106,7 +106,7 @@ class _Prompter(Rules):
     def _with_hint(self, text: str, after_failure: bool) -> str:
         if self._at >= len(self._hints()) or not self._is_due(after_failure):
             return text
-        return f"{text.rstrip()}\n{prompt('hint', hint=self._hints()[self._at])}".lstrip("\n")
+        return f"{text.rstrip()}\n{prompt('wrappers/hint', hint=self._hints()[self._at])}".lstrip("\n")
 
     def opening(self, instruction: str) -> str:
         return self._with_hint(instruction, False)
@@ -156,4 +156,4 @@ class ClaimGuard(Rules):
         if self._refusals >= self.level or self.solved():
             return None
         self._refusals += 1
-        return prompt("not_done")
+        return prompt("wrappers/not_done")

@@ -6,11 +6,10 @@ from pathlib import PurePosixPath
 
 from ...configs.section import Names, Size
 from ..env import Observation
-from ..synthesis.families.world import TEXT_ENDINGS
+from ..prompts import prompt
 from ..terminal.syntax import programs
-from ..words import WORDS
+from ..words import TEXT_ENDINGS, WORDS
 from .kinds import Blocked, Rules, Setup
-from .prompts import prompt
 
 
 class MissingTool(Rules):
@@ -36,7 +35,7 @@ class FailsFirst(Rules):
             return command
         self._failures += 1
         name = self.tool or next(iter(names), "bash")
-        return Blocked(prompt("failure", program=name, advice=self.level == 1))
+        return Blocked(prompt("wrappers/failure", program=name, advice=self.level == 1))
 
 
 class CutOutput(Rules):
@@ -54,7 +53,7 @@ class NoisyOutput(Rules):
         rng, lines = self.rng(command), seen.text.splitlines()
         for _ in range(self.level):
             name = rng.choice(WORDS) + rng.choice(TEXT_ENDINGS)
-            lines.insert(rng.randint(0, len(lines)), prompt("noise", name=name, kind=rng.randrange(4)))
+            lines.insert(rng.randint(0, len(lines)), prompt("wrappers/noise", name=name, kind=rng.randrange(4)))
         return replace(seen, text="\n".join(lines))
 
 
@@ -66,7 +65,7 @@ class Distraction(Rules):
     def opening(self, instruction: str) -> str:
         rng = self.rng()
         names = [word + rng.choice(TEXT_ENDINGS) for word in rng.sample(WORDS, 40) if word not in instruction]
-        remarks = [prompt("remark", name=name, kind=rng.randrange(6)) for name in names[: self.level]]
+        remarks = [prompt("wrappers/remark", name=name, kind=rng.randrange(6)) for name in names[: self.level]]
         return " ".join([instruction.rstrip(), *remarks])
 
 
@@ -94,7 +93,7 @@ class TightBudget(Rules):
 
     def opening(self, instruction: str) -> str:
         self._spent = 0
-        return f"{instruction.rstrip()}\n{prompt('budget', commands=self._budget)}"
+        return f"{instruction.rstrip()}\n{prompt('wrappers/budget', commands=self._budget)}"
 
     def filter_action(self, command: str) -> str | Blocked:
         self._spent += 1

@@ -14,7 +14,7 @@ from ...envs.pool.sources import Sources
 from ...envs.sandbox.choice import choose, needs_preparing
 from ...envs.tasks.read import read_task
 from ...envs.tasks.write import write_task
-from ...training.data.preview import TaskPreview, can_build_images
+from ...training.data.preview import NO_SANDBOX, TaskPreview, can_build_images
 from .findings import MACHINE, REJECTED, Finding
 
 _GATED, _NAMED = 4, 5
@@ -55,7 +55,7 @@ def tasks(found: TaskPreview, placement: Placement) -> Finding:
     where = [f"{count} in {kind}" for kind, count in placement.sandboxes.most_common()]
     where += [f"{placement.unprepared} that the run would prepare"] * bool(placement.unprepared)
     detail = f"{counts}; {', '.join(where) or 'none can run here'}".removeprefix("; ")
-    left_out = [f"{item.name}: {item.reason}" for _, item in found.skipped if item.reason not in placement.refused]
+    left_out = [f"{item.name}: {item.reason}" for cause, item in found.skipped if cause != NO_SANDBOX]
     if not (faults := left_out + placement.refused):
         return Finding("ok", detail)
     detail += f"; {len(faults)} would be skipped:" + "".join(

@@ -1,6 +1,5 @@
 """A run directory, read as data that anybody may have written. No link or path leads out of it."""
 
-import json
 import logging
 import re
 from collections.abc import Iterator
@@ -14,11 +13,12 @@ from ...configs.model import split_revision
 from ...configs.redaction import masked
 from ...configs.schema import Recipe
 from ...envs.logs.content import Unusable, validated
-from ...envs.storage import FORMAT_VERSION, read_record
+from ...envs.storage import Record, parse_record
 from ...training.models.revision import PinnedModel
 from ...training.run.records import STAGE_NAME, RunRecord, StageStart, Summary
 
 M = TypeVar("M", bound=BaseModel)
+R = TypeVar("R", bound=Record)
 _log = logging.getLogger(__name__)
 
 
@@ -77,9 +77,8 @@ class StoredRun:
             raise UserError(f"{path}: is not a plain file; put back the one that the run wrote")
         return path
 
-    def read(self, relative: str, shape: type[M]) -> M:
-        path = self.find(relative) or self.inside(relative)
-        return checked(shape, read_record(path), path)
+    def read(self, relative: str, shape: type[R]) -> R:
+        return shape.read(self.find(relative) or self.inside(relative))
 
     def rows(self, relative: str) -> Iterator[tuple[int, dict[str, Any]]]:
         """With their line numbers. A live run's last line may be half written, and is passed over."""
@@ -90,17 +89,9 @@ class StoredRun:
                 if not line.endswith(b"\n"):
                     return
                 try:
-                    row = json.loads(line)
-                    version = int(row.get("extra", {}).get("termrise", row).get("format_version", FORMAT_VERSION))
-                except (ValueError, TypeError, AttributeError, RecursionError, OverflowError):
+                    yield number, parse_record(line, f"{path}, line {number}")
+                except ValueError:
                     self.skip(relative, number, "it is damaged")
-                    continue
-                if version > FORMAT_VERSION:
-                    raise UserError(
-                        f"{path}, line {number}: has format version {version} and this termrise reads "
-                        f"{FORMAT_VERSION}; upgrade it"
-                    )
-                yield number, row
 
     def skip(self, relative: str, line: int, reason: object) -> None:
         self.skipped += 1

@@ -70,7 +70,7 @@ def _pool(files: RunFiles, stages: Sequence[StageRecord]) -> PoolRows | None:
 
 def _differences(readers: Sequence[RunFiles], runs: Sequence[dict[str, Any]]) -> list[dict[str, Any] | None]:
     """For each run, its final model's paired gain on the first run's, over the tasks that both have in one version."""
-    from ...training.evaluation.intervals import paired_difference  # scipy takes a second, which one run need not wait
+    from ...training.evaluation.intervals import paired_difference  # scipy takes a second to import
 
     def passed(files: RunFiles, stage: str | None) -> Passed:
         record = files.record(f"stages/{stage}/passed.json", Passed) if stage in files.folders("stages") else None

@@ -1,7 +1,6 @@
 """Reads a run directory that may be live, damaged or someone else's, and never leaves it."""
 
 import functools
-import json
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -10,11 +9,10 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from ...configs.errors import UserError
-from ...envs.storage import FORMAT_VERSION, NewerFormat, first_problem
+from ...envs.storage import first_problem, parse_record
 
 R = TypeVar("R")
 _adapter: Callable[[Any], TypeAdapter[Any]] = functools.cache(TypeAdapter)
-_DECODER = json.JSONDecoder(parse_constant=lambda _: None)
 _TOKENS = b', "segments": ['
 
 
@@ -89,17 +87,7 @@ class RunFiles:
 
     def _parse(self, name: str, text: bytes, kind: type[R]) -> R:
         try:
-            record = _DECODER.decode(text.decode())
-        except RecursionError:
-            raise ValueError("it is nested too deeply") from None
-        if not isinstance(record, dict) or not isinstance(version := record.pop("format_version", None), int):
-            raise ValueError("it has no format_version")
-        if version > FORMAT_VERSION:
-            raise NewerFormat(
-                f"{self.path / name}: has format version {version} and this termrise reads {FORMAT_VERSION}; upgrade it"
-            )
-        try:
-            return _adapter(kind).validate_python(record)
+            return _adapter(kind).validate_python(parse_record(text, self.path / name))
         except ValidationError as error:
             raise ValueError(first_problem(error)) from None
 

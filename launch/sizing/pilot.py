@@ -60,10 +60,8 @@ def run_pilot(
             drawn = ranks.on_main_process(
                 lambda: sample_tasks(sources, math.ceil(count / repeats), seed, scratch / "tasks")
             )
-            admitted = ranks.on_main_process(
-                lambda: admit({"train": drawn}, (), recipe, progress, None, sources.generated)
-            )
-        tasks, sampling = admitted[0]["train"], Sampling(config.temperature if config else recipe.eval.temperature)
+            tasks = ranks.on_main_process(lambda: admit(drawn, (), recipe, progress, sources.generated))
+        sampling = Sampling(config.temperature if config else recipe.eval.temperature)
         jobs = [Job(tasks[n // repeats % len(tasks)], derive_seed(seed, n), sampling) for n in range(count + 1)]
         with clock.timed("start"):
             rollouts = stack.enter_context(start_inference(recipe, hardware, scratch))

@@ -33,7 +33,7 @@ def test_a_marker_in_any_key_of_the_schema_is_neither_dumped_nor_quoted_by_a_ref
             else:
                 accepted.add(path[:3])
                 assert marker.lower() in repr(recipe).lower()
-                shown = recipe.model_dump_json() + str([recipe.teachers(stage) for stage in recipe.stages])
+                shown = recipe.model_dump_json() + str([stage.teachers(recipe.endpoint) for stage in recipe.stages])
                 Recipe.model_validate(recipe.model_dump(mode="json"))
             assert marker.lower() not in shown.lower(), (path, value)
     assert accepted >= {

@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks.round_trip import compare, scripted
 from termrise.envs.synthesis.reconstruct.replay.replay import replay
-from termrise.envs.synthesis.reconstruct.scrub import scrub
+from termrise.envs.synthesis.reconstruct.replay.scrub import scrub
 from termrise.envs.trajectory import Call, Trajectory, Turn, Verdict
 
 ABC = "a\nb\nc\n"

@@ -12,8 +12,8 @@ from termrise.configs.tasks import TasksConfig
 from termrise.envs.dedup.fingerprints import Fingerprints, task_fingerprint
 from termrise.envs.dedup.overlap import Overlap
 from termrise.envs.dedup.siblings import sibling_groups
-from termrise.envs.gate.admission import overlaps
 from termrise.envs.pool.sources import read_sources
+from termrise.training.data.splits import overlaps
 
 FOOTER = "Work in /app, and write nothing else. The output must be a JSON object with this exact structure."
 

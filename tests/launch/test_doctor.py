@@ -71,7 +71,8 @@ def test_one_fault_hides_no_other(examine, easy_recipe, tmp_path, closed_url):
 
 def test_tasks_that_would_be_skipped_warn_and_none_left_fails(examine, easy_recipe, make_task, monkeypatch):
     make_task({"environment/Dockerfile": "FROM debian\nRUN true\n"}, name="built")
-    monkeypatch.setattr("termrise.launch.doctor.tasks.can_build_images", lambda _: False)
+    for module in ("launch.doctor.tasks", "training.data.preview"):
+        monkeypatch.setattr(f"termrise.{module}.can_build_images", lambda _: False)
     make_task({"task.toml": "["}, name="broken", read=False)
     for name in "abcd":
         make_task({"tests/test.sh": "echo 1 > /logs/verifier/reward.txt\n", "instruction.md": name}, name=name)

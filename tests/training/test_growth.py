@@ -16,6 +16,7 @@ from termrise.envs.synthesis.families.generate import generate
 from termrise.envs.tasks.read import read_task
 from termrise.envs.tasks.task import Wrapping
 from termrise.envs.tasks.write import write_task
+from termrise.training.data.splits import overlaps
 from termrise.training.evaluation.evaluate import eval_job
 
 RPR = {
@@ -78,14 +79,9 @@ def test_admission_reports_overlap_and_drops_unfit_wrappers(make_task, tmp_path)
     text = "Write done to out.txt, taking care that nothing else in the folder is touched or moved."
     held, twin = (make_task({"instruction.md": f"{text} {name}"}, name=name) for name in ("held", "twin"))
     linked = replace(make_task(name="linked"), wrappers=(Wrapping("chain", options={"then": "held"}),))
-    splits = {"train": [twin, linked, under(make_task(name="bad"), "hnit")], "test": [under(held, "hint")]}
-    recipe, record = Recipe(model={"name": "none"}), tmp_path / "gate.json"
-    admitted, _ = admit(splits, [], recipe, no_progress, record, generated={"held", "bad"})
-    assert [[(task.name, task.wrappers) for task in admitted[split]] for split in splits] == [
-        [("bad", ())],
-        [("held", ())],
-    ]
-    assert [item["name"] for item in json.loads(record.read_text())["unread"]] == ["twin", "linked"]
+    train = [twin, linked, bad := under(make_task(name="bad"), "hnit")]
+    assert list(overlaps(train, [held], 13, train)) == ["twin", "linked"]
+    assert admit([bad], [], Recipe(model={"name": "none"}), no_progress, generated={"bad"}) == [bad.bare]
 
 
 def test_the_rig_stage_reuses_the_rollouts_of_training(make_context, tmp_path):

@@ -21,7 +21,7 @@ from termrise.training.models import optimiser_state
 from termrise.training.ranks import Ranks
 from termrise.training.rollout import stream
 from termrise.training.run.wandb_logger import WandbLogger
-from termrise.training.runner.resuming import open_run
+from termrise.training.runner.startup import open_run
 from termrise.training.stopping import Stopped
 
 LONGER = ["stages.0.sft={lr: 0.001, batch_size: 2, epochs: 2}", "stages.1.steps=3"]

@@ -5,9 +5,10 @@ import shutil
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
+from ...configs.errors import UserError
 from ...configs.schema import Recipe
 from ...configs.stages import RprConfig
-from ...envs.gate.admission import refuse_empty, report
+from ...envs.gate.admission import report
 from ...envs.pool.gated import GatedPool
 from ...envs.pool.pool import Pool
 from ...envs.pool.sources import Sources
@@ -75,7 +76,9 @@ def _gate_first(
         if rest:
             _log.info("%d more training tasks are prepared and gated as they are drawn", len(rest))
     splits = splits.without({each.name for each in admissions if not each.ok})
-    refuse_empty({"train": list(map(pool.task, admitted)), **splits.held_out}, recipe)
+    for split, left in (("train", admitted), *splits.held_out.items()):
+        if not left and (split in ("train", "test") or (split == "validation" and recipe.steer)):
+            raise UserError(f"tasks.path: the gate admitted no {split} task; `termrise tasks check` gives the reasons")
     return splits
 
 

@@ -27,7 +27,7 @@ from .splits import NOT_IN_RUN, TRAINED_ON, Splits, choose_splits
 
 _OVERLAP = "overlap a held-out task"
 _AUDITS = f"audits/{REPEATS}"
-_NO_SANDBOX = "have no sandbox here"
+NO_SANDBOX = "have no sandbox here"
 _CAUSES = {TRAINED_ON: "were trained on by the starting model", NOT_IN_RUN: "are not part of the run that is resumed"}
 
 
@@ -84,12 +84,12 @@ def _obstacle(task: Task, config: SandboxConfig, unprepared: bool) -> tuple[str,
         if (failure := last_failure(task, config)) and kept_s(failure):  # a passing fault is tried again
             return "failed to build before", failure
         if not can_build_images(config):
-            return _NO_SANDBOX, "it needs an image, and there is no Docker, Buildah or Podman to build it"
+            return NO_SANDBOX, "it needs an image, and there is no Docker, Buildah or Podman to build it"
         return None
     try:
         choose(task, config)
     except UserError as error:
-        return _NO_SANDBOX, str(error)
+        return NO_SANDBOX, str(error)
     if (store_folder(config) / _AUDITS).is_dir():  # asking reads all of the task's files
         kept = TaskCache(task.bare, config, _AUDITS).recall()
         if kept and not kept["ok"]:

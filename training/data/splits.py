@@ -9,10 +9,12 @@ from ...configs.errors import UserError
 from ...configs.schema import Recipe
 from ...configs.stages import RprConfig
 from ...envs.dedup.fingerprints import Fingerprints
-from ...envs.gate.admission import overlaps
+from ...envs.dedup.overlap import Overlap
+from ...envs.dedup.siblings import stems
 from ...envs.pool.sources import Sources
 from ...envs.tasks.read import Broken
 from ...envs.tasks.task import Split, Task
+from ...envs.wrappers.stack import with_chained
 from ..run.places import Place, wording_of, write_places
 
 TRAINED_ON = "the model has trained on it, so it cannot be held out"
@@ -117,3 +119,24 @@ def _changed(faults: Sequence[str], run: str) -> UserError:
         f"compared with earlier ones. Put them back, or take a new baseline: set run.branch_from={run} and a "
         f"new run.dir, and list only the stages that are left{listing}"
     )
+
+
+def overlaps(
+    tasks: Sequence[Task], held_out: Sequence[Task], words: int | None, train: Sequence[Task]
+) -> dict[str, str]:
+    """Why each of `tasks` that overlaps a held-out one is kept out of `train`."""
+    if not tasks:
+        return {}
+    overlap, stem_of = Overlap(held_out, words, train), stems([*held_out, *train]) if words else {}
+    siblings = {stem_of[task.lineage]: task for task in held_out if task.lineage in stem_of}
+
+    def reason(task: Task) -> str:
+        sibling = siblings.get(stem_of.get(task.lineage, ""))
+        found = next(filter(None, map(overlap.of_task, with_chained(task))), "")
+        return found or (f"it is a sibling of the held-out {sibling.name}" if sibling else "")
+
+    reasons = {task.name: why for task in tasks if (why := reason(task))}
+    if len(reasons) == len(train):
+        first = next(iter(reasons.values()))
+        raise UserError(f"tasks.overlap_words: every training task overlaps ({first}); set it to null to allow that")
+    return reasons

@@ -39,7 +39,7 @@ def rig_folder(
     check_inference(recipe, hardware)
     with ExitStack() as stack:
         folder = ranks.on_main_process(lambda: _claim(stack, out, recipe))
-        admitted = ranks.on_main_process(lambda: admit({"test": tasks}, broken, recipe, progress, None)[0]["test"])
+        admitted = ranks.on_main_process(lambda: admit([task.bare for task in tasks], broken, recipe, progress))
         due = ranks.on_main_process(lambda: [task for task in admitted if _is_due(kept_record(task, folder))])
         if due:
             rollouts, rigger = (

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from ...envs.env import Env
 from ...envs.trajectory import Turn
-from .prompts import prompt
+from ..prompts import prompt
 
 
 class Scaffold:
@@ -37,10 +37,10 @@ class Retry(Scaffold):
     name = "retry"
 
     def opening(self) -> str:
-        return prompt("hint", tools=self.hints) if self.hints else ""
+        return prompt("rollout/hint", tools=self.hints) if self.hints else ""
 
     async def on_claim(self, env: Env) -> str | None:
-        return prompt("retry") if (await env.verify()).outcome == "fail" else None
+        return prompt("rollout/retry") if (await env.verify()).outcome == "fail" else None
 
 
 class StateMachine(Scaffold):
@@ -59,8 +59,8 @@ class StateMachine(Scaffold):
     def opening(self) -> str:
         state = self._states[self._at]
         if self.hints:
-            return prompt("hint", tools=[self.finish if self._finished else state])
-        return prompt("phase", phase=state, finish=self.finish)
+            return prompt("rollout/hint", tools=[self.finish if self._finished else state])
+        return prompt("rollout/phase", phase=state, finish=self.finish)
 
     def after(self, turn: Turn) -> str:
         state = self._states[self._at]

@@ -13,9 +13,8 @@ from ..models.hardware import Hardware
 from ..models.revision import pin_model
 from ..run.run_dir import RunDir
 from ..samplers.local import load_template
-from .resuming import full_disk_explained, open_run
 from .stage_run import StageRun
-from .startup import Run, start_run
+from .startup import Run, full_disk_explained, open_run, start_run
 
 _log = logging.getLogger(__name__)
 

@@ -12,10 +12,10 @@ from ....configs.growth import Direction, Effort, EvolveConfig
 from ...gate.gate import play
 from ...llm.client import LLMClient
 from ...llm.edits import Edit, apply_edits
+from ...prompts import prompt
 from ...seeds import derive_seed
 from ...tasks.read import read_task
 from ...tasks.task import Task
-from .prompts import prompt
 from .validator import CandidateValidator, Child, Rejected, copy_as_child, descent
 
 _EDITABLE = ("instruction.md", "environment", "solution", "tests", "steps")
@@ -62,7 +62,7 @@ class Authored:
             raise Rejected("it is a Terminal-Bench 1 task; convert it to Harbor's format")
         files = show_files(self.parent.path)
         # One seed for all directions, so that a task is read once.
-        steps = (await self.author.ask(prompt("read", files=files), Reading, 0)).steps
+        steps = (await self.author.ask(prompt("evolve/read", files=files), Reading, 0)).steps
         proposal = await self._reviewed_proposal(files, steps)
         with self.validator.staging(self.parent) as folder:
             steps_now = [[pair.scenario, pair.skill] for pair in proposal.steps]
@@ -75,9 +75,9 @@ class Authored:
         fits = partial(_check_edit, steps, direction=self.direction, effort=self.config.effort)
         proposal, objection = None, ""
         for number in range(self.config.reviews):
-            question = prompt("propose", **about, rejected=proposal, objection=objection)
+            question = prompt("evolve/propose", **about, rejected=proposal, objection=objection)
             proposal = await self.author.ask(question, Proposal, derive_seed(self.seed, "propose", number), fits)
-            review = await self.author.ask(prompt("review", **about, proposal=proposal), Judgement, self.seed)
+            review = await self.author.ask(prompt("evolve/review", **about, proposal=proposal), Judgement, self.seed)
             if review.accept:
                 return proposal
             objection = review.reason
@@ -87,7 +87,7 @@ class Authored:
         """Each reply edits the files as they stand, and hears of its trial's output or of why it was rejected."""
         trials, repairs, news = self.config.trials, self.config.repairs, list[str]()
         while True:
-            question = prompt("modify", files=show_files(folder), proposal=proposal, news=news, trials=trials)
+            question = prompt("evolve/modify", files=show_files(folder), proposal=proposal, news=news, trials=trials)
             reply = await self.author.ask(question, Modification, derive_seed(self.seed, len(news)), _check_paths)
             apply_edits(reply.edits, folder)
             if reply.trial and trials:
@@ -99,7 +99,7 @@ class Authored:
             except Rejected as rejected:
                 if (repairs := repairs - 1) < 0:
                     raise Rejected(f"after {self.config.repairs} repairs, {rejected}") from None
-                news.append(prompt("rejected", reason=str(rejected)))
+                news.append(prompt("evolve/rejected", reason=str(rejected)))
 
     async def _try(self, folder: Path, script: str) -> str:
         config = self.validator.config
@@ -107,12 +107,12 @@ class Authored:
             task = read_task(folder)
             verdict, output = await play(replace(task, steps=task.steps[:1]), config, script=script)
         except UserError as error:
-            return prompt("rejected", reason=str(error).replace(f"{folder}/", ""))
-        return prompt("tried", script=script, output=output[-_FILE_CHARS:], verdict=verdict)
+            return prompt("evolve/rejected", reason=str(error).replace(f"{folder}/", ""))
+        return prompt("evolve/tried", script=script, output=output[-_FILE_CHARS:], verdict=verdict)
 
     async def _judged(self, folder: Path, proposal: Proposal) -> Child:
         child = await self.validator.examine(folder, self.parent)
-        question = prompt("rubric", files=show_files(folder), proposal=proposal)
+        question = prompt("evolve/rubric", files=show_files(folder), proposal=proposal)
         if not (judgement := await self.author.ask(question, Judgement, self.seed)).accept:
             raise Rejected(f"it fails the rubric: {judgement.reason[:1000]}")
         return child
@@ -128,7 +128,7 @@ def show_files(task: Path) -> str:
         if (size := path.stat().st_size) <= min(_FILE_CHARS, room) and b"\0" not in (content := path.read_bytes()):
             text, room = content.decode("utf-8-sig", "replace").replace("\r\n", "\n"), room - size
         shown.append((path.relative_to(task), size, text))
-    return prompt("files", shown=shown, more=len(paths[_LISTED:]))
+    return prompt("evolve/files", shown=shown, more=len(paths[_LISTED:]))
 
 
 def _check_paths(reply: Modification) -> None:

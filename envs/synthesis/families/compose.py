@@ -12,7 +12,7 @@ from .scenarios import SCENARIOS
 from .skills import SKILLS
 from .world import FileCheck, World
 
-_VERIFIER = jinja2.Template(
+VERIFIER_SCRIPT = jinja2.Template(
     (Path(__file__).parent / "verifier.sh.jinja").read_text(), trim_blocks=True, keep_trailing_newline=True
 )
 
@@ -61,5 +61,5 @@ def _files(world: World, commands: list[str]) -> dict[str, File]:
         **{f"environment/files/{path}": file for path, file in world.files.items()},
         **{f"environment/repository/{path}": file for path, file in world.repository.items()},
         "solution/solve.sh": File("\n".join(["#!/bin/bash", "set -e", *commands, ""]).encode(), 0o755),
-        "tests/test.sh": File(_VERIFIER.render(checks=checks).encode(), 0o755),
+        "tests/test.sh": File(VERIFIER_SCRIPT.render(checks=checks).encode(), 0o755),
     }

@@ -4,7 +4,8 @@ import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from .world import TEXT_ENDINGS, Kind, Subject, World
+from ...words import TEXT_ENDINGS
+from .world import Kind, Subject, World
 
 
 @dataclass(frozen=True)

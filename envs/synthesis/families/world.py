@@ -11,11 +11,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ...tasks.write import File
-from ...words import WORDS
+from ...words import TEXT_ENDINGS, WORDS
 
 Kind = Literal["new file", "new folder", "text", "script", "broken script", "csv", "json", "tar"]
 
-TEXT_ENDINGS = (".txt", ".log", ".md", ".dat")
 _ENDINGS = {"script": ".sh", "broken script": ".sh", "csv": ".csv", "json": ".json", "tar": ".tar", "new folder": ""}
 
 

@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, Field
 
 from ...llm.client import LLMClient
+from ...prompts import prompt
 from ...seeds import derive_seed
 from .dropped import Dropped
 from .environment import SandboxSession, WorkspaceEnvironment
-from .prompts import prompt
-from .workspace import Found
+from .replay.workspace import Found
 
 TURNS = 6
 _SHOWN_CHARACTERS, _LISTED_FILES, _OUTPUT_CHARACTERS = 24_000, 300, 3000

@@ -27,8 +27,8 @@ from .ledger import Ledger
 from .modes import cross, intent, multi_round, single
 from .options import Mode, Options
 from .pairing import language_of, nearest, terms_of
+from .replay.workspace import load, save
 from .rounds import as_draft
-from .workspace import load, save
 
 _PARTNERS = 3
 

@@ -12,8 +12,8 @@ from ...llm.edits import Edit
 from ...paths import within
 from .agent import TURNS, History, Looking, WorkspaceAgent, outputs, shortened
 from .environment import WorkspaceEnvironment
-from .needs import PACKAGE
-from .workspace import Found, Workspace
+from .replay.needs import PACKAGE
+from .replay.workspace import Found, Workspace
 
 _BOILERPLATE = re.compile(r"import |from \S+ import |if __name__|#!|#include|package |use ")
 Packages = Annotated[list[Annotated[str, Field(pattern=PACKAGE)]], Field(max_length=30)]

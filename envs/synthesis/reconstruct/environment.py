@@ -18,8 +18,8 @@ from ...tasks.read import read_task
 from ...tasks.task import Script, Task
 from ...tasks.write import Draft, File, write_task
 from .dropped import Dropped
-from .needs import Needs, dockerfile
-from .workspace import Found, Workspace
+from .replay.needs import Needs, dockerfile
+from .replay.workspace import Found, Workspace
 
 COMMAND_S, TASK_S = 60.0, 600.0
 REFERENCE = "/reference"

@@ -9,7 +9,7 @@ from ...sandbox.contract import CommandResult
 from .environment import TASK_S, SandboxSession
 from .replay.listings import LONG_ROW
 from .replay.output import pieces
-from .workspace import LoggedCommand
+from .replay.workspace import LoggedCommand
 
 _VARYING = re.compile(
     r"\b\d{4}-\d\d-\d\d\S{0,30}|\b\d\d:\d\d(?::\d\d)?\b|\b\d+\.\d+ ?m?s\b|\b0x[0-9a-f]+"

@@ -12,8 +12,8 @@ from ..families.world import FileCheck
 from .dropped import Dropped
 from .environment import SandboxSession, WorkspaceEnvironment
 from .fidelity import Fidelity, measure
+from .replay.workspace import Workspace, relative
 from .verifier import describe, graded, holds
-from .workspace import Workspace, relative
 
 MAX_PATHS = 200
 _BY_PRODUCT = re.compile(r"/(?:\.git|__pycache__|node_modules|\.?venv|\.\w*_?cache|[^/]+\.egg-info)(?:/|$)")

@@ -18,7 +18,7 @@ from .dropped import Dropped
 from .ledger import Ledger
 from .options import Options
 from .replay.replay import replay
-from .workspace import Workspace, save
+from .replay.workspace import Workspace, save
 
 _log = logging.getLogger(__name__)
 _CANARY = re.compile(r"BENCHMARK DATA SHOULD NEVER APPEAR|canary GUID", re.IGNORECASE)

@@ -5,7 +5,7 @@ from pydantic import BaseModel, Field
 from .agent import TURNS, History, WorkspaceAgent, shortened
 from .dropped import Dropped
 from .environment import WorkspaceEnvironment
-from .workspace import Workspace
+from .replay.workspace import Workspace
 
 
 class Judgement(BaseModel):

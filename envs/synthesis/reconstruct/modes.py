@@ -12,8 +12,8 @@ from ...llm.client import BadReply
 from .agent import WorkspaceAgent, overview
 from .dropped import Dropped
 from .environment import REFERENCE, WorkspaceEnvironment
+from .replay.workspace import Workspace
 from .rounds import Round, failures, solve, solved_round, with_tests
-from .workspace import Workspace
 
 PROPOSALS, FOLLOW_UPS, FACTS = 5, 6, 3
 Instruction = Annotated[str, StringConstraints(strip_whitespace=True, min_length=10, max_length=20_000)]

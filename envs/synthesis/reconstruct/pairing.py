@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 
-from .workspace import Workspace
+from .replay.workspace import Workspace
 
 Terms = Mapping[str, int]
 _TERMS = 200

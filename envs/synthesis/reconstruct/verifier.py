@@ -6,16 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from shlex import quote
 
-import jinja2
-
 from ...tasks.write import File
+from ..families.compose import VERIFIER_SCRIPT
 from ..families.world import FileCheck
 from .environment import SandboxSession
 
 _DESCRIBE = (Path(__file__).parent / "describe.sh").read_text()
-_SCRIPT = jinja2.Template(
-    (Path(__file__).parents[1] / "families/verifier.sh.jinja").read_text(), trim_blocks=True, keep_trailing_newline=True
-)
 
 
 async def describe(session: SandboxSession, paths: Sequence[str]) -> dict[str, tuple[str, str]]:
@@ -36,7 +32,9 @@ def graded(checks: Sequence[FileCheck], solution: str) -> dict[str, File]:
     named = [replace(check, name=re.sub(r"[^\w ./-]", "", check.name, flags=re.ASCII)[:100]) for check in checks]
     named = [replace(check, name=f"{number}. {check.name}") for number, check in enumerate(named, 1)]
     return {
-        "tests/test.sh": File(_SCRIPT.render(checks=sorted(named, key=lambda check: check.secondary)).encode(), 0o755),
+        "tests/test.sh": File(
+            VERIFIER_SCRIPT.render(checks=sorted(named, key=lambda check: check.secondary)).encode(), 0o755
+        ),
         "tests/describe.sh": File(_DESCRIBE.encode()),
         "solution/solve.sh": File(f"#!/bin/bash\n{solution}\n".encode(), 0o755),
     }

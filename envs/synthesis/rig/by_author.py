@@ -4,6 +4,7 @@ from pydantic import BaseModel, Field
 
 from ....configs.growth import RigConfig
 from ...llm.client import BadReply, LLMClient
+from ...prompts import prompt
 from ...seeds import derive_seed
 from ...tasks.task import Wrapping
 from ...wrappers.code import MODULES, defined_hooks
@@ -11,7 +12,6 @@ from ...wrappers.kinds import Setup, WrapperError
 from ...wrappers.stack import build, kind_of, options_of
 from .diagnosis import diagnose
 from .from_library import allowed_wrappers
-from .prompts import prompt
 from .trial import Decision, Measurement, Stack
 
 
@@ -50,14 +50,14 @@ class ByAuthor:
     async def write(self) -> Stack | None:
         kinds = {name: kind_of(name) for name in allowed_wrappers(self._config)}
         library = [(name, kind.__doc__, list(options_of(kind).model_fields)) for name, kind in kinds.items()]
-        question = prompt("write", **self._about(), tried=self._tried, library=library, modules=MODULES)
+        question = prompt("rig/write", **self._about(), tried=self._tried, library=library, modules=MODULES)
         seed = derive_seed(self._seed, len(self._tried))
         self._candidate = await self._author.ask(question, Candidate, seed, self._check)
         self.diagnosis = [self._candidate.diagnosis[:300], *self._signs]
         return self._candidate.stack()
 
     async def decide(self, trial: Measurement) -> Decision:
-        question = prompt("decide", **self._about(), candidate=self._candidate, trial=trial)
+        question = prompt("rig/decide", **self._about(), candidate=self._candidate, trial=trial)
         try:
             ruling = await self._author.ask(question, Ruling, self._seed)
         except BadReply:

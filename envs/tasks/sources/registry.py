@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 
 from ....configs.errors import MachineError, UserError, suggest
 from ...digests import digest
-from ...storage import read_record, write_record
+from ...storage import first_problem, read_record, write_record
 from ..read import Broken
 from .addresses import masked, refuse_unescaped
 from .git import checkout
@@ -82,7 +82,7 @@ def _choose(content: bytes, registry: str, name: str, version: str | None) -> _D
     try:
         datasets = TypeAdapter(list[_Dataset]).validate_python(json.loads(content))
     except (ValueError, RecursionError) as error:
-        cause = _first(error) if isinstance(error, ValidationError) else error
+        cause = first_problem(error) if isinstance(error, ValidationError) else error
         raise UserError(f"{registry}: is not a Harbor registry, which lists datasets as JSON ({cause})") from error
     if not (versions := {dataset.version: dataset for dataset in datasets if dataset.name == name}):
         raise UserError(f'{registry}: has no dataset "{name}"; {suggest(name, {each.name for each in datasets})}')
@@ -102,7 +102,7 @@ def _fetch(dataset: _Dataset, store: Path, beside: Path | None) -> tuple[list[Pa
         try:
             entry = _Entry.model_validate(task)
         except ValidationError as error:
-            found.append(Broken(f"{dataset.name}-{number}", f"{where}, task {number}: {_first(error)}"))
+            found.append(Broken(f"{dataset.name}-{number}", f"{where}, task {number}: {first_problem(error)}"))
             continue
         path = PurePosixPath(entry.path)
         if entry.git_url and not path.is_absolute() and ".." not in path.parts and entry.path.isprintable():
@@ -125,8 +125,3 @@ def _fetch(dataset: _Dataset, store: Path, beside: Path | None) -> tuple[list[Pa
             whole = (folder := Path(os.path.realpath(clone / relative))).is_dir() and folder.is_relative_to(clone)
             found.append(folder if whole else Broken(Path(relative).name, f'{masked(url)}: has no folder "{relative}"'))
     return found, complete
-
-
-def _first(error: ValidationError) -> str:
-    problem = error.errors()[0]
-    return f"{'.'.join(map(str, problem['loc'])) or 'its top'}: {problem['msg']}"

@@ -4,8 +4,8 @@ import re
 
 from ....configs.schema import RolloutConfig
 from ....envs.trajectory import Turn
+from ...prompts import prompt
 from ..messages import Reply, ReplyShape
-from ..prompts import prompt
 from .seam import Action, ReplyProtocol
 
 _BLOCK = re.compile(r"^ *(`{3,})(\w*) *\r?\n(.*?)(?:^ *\1 *\r?$|\1\s*\Z|\Z)", re.MULTILINE | re.DOTALL)
@@ -17,7 +17,7 @@ def prose(reply: str) -> str:
 
 class BashFence(ReplyProtocol):
     def __init__(self, config: RolloutConfig) -> None:
-        self.system = prompt("bash", one_line=config.one_line)
+        self.system = prompt("rollout/bash", one_line=config.one_line)
         limit = config.max_reply_tokens
         self.shape = ReplyShape(limit, "```bash\n", True, "```") if config.one_line else ReplyShape(limit)
 
@@ -25,7 +25,7 @@ class BashFence(ReplyProtocol):
         blocks = _BLOCK.findall(reply.text)
         command = next((body.strip() for _, language, body in blocks if language in ("bash", "sh", "shell", "")), "")
         if reply.cut or not command:
-            return Action(complaint=prompt("malformed", cut=reply.cut))
+            return Action(complaint=prompt("rollout/malformed", cut=reply.cut))
         return Action(claim=True) if command in ("exit", "exit 0") else Action((command,))
 
     def spell(self, turn: Turn) -> Reply:

@@ -6,8 +6,8 @@ from typing import Literal
 
 from ....configs.schema import RolloutConfig
 from ....envs.trajectory import Keys, Turn
+from ...prompts import prompt
 from ..messages import Reply, ReplyShape
-from ..prompts import prompt
 
 LOOK = (Keys("", 0),)
 HandoffStep = Literal["summary", "questions", "answers", "resume"]
@@ -54,4 +54,4 @@ class ReplyProtocol(ABC):
         return output
 
     def handoff(self, step: HandoffStep, **values: str) -> str:
-        return prompt(f"handoff_{step}", **values)
+        return prompt(f"rollout/handoff_{step}", **values)

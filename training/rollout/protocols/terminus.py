@@ -3,8 +3,8 @@
 from ....configs.schema import RolloutConfig
 from ....envs.terminal.replies import Parsed, as_commands, read_json, read_xml, thoughts, write_json, write_xml
 from ....envs.trajectory import Keys, Turn
+from ...prompts import prompt
 from ..messages import Reply
-from ..prompts import prompt
 from .seam import Action, ReplyProtocol
 
 
@@ -27,13 +27,13 @@ class Terminus(ReplyProtocol):
         return Reply((write_xml if self._xml else write_json)(*thoughts(turn.reply), keys, turn.claim))
 
     def opening(self, instruction: str, screen: str) -> str:
-        return prompt("terminus", xml=self._xml, instruction=instruction, screen=screen)
+        return prompt("rollout/terminus", xml=self._xml, instruction=instruction, screen=screen)
 
     def show(self, action: Action, output: str, confirming: bool) -> str:
-        return prompt("terminus_output", output=output.rstrip(), warning=action.warning, confirming=confirming)
+        return prompt("rollout/terminus_output", output=output.rstrip(), warning=action.warning, confirming=confirming)
 
     def _read(self, text: str) -> Parsed:
         return read_xml(text) if self._xml else read_json(text)
 
     def _complain(self, parsed: Parsed, cut: bool) -> str:
-        return prompt("terminus_malformed", cut=cut, error=parsed.error)
+        return prompt("rollout/terminus_malformed", cut=cut, error=parsed.error)

@@ -2,8 +2,8 @@
 
 from ....configs.schema import RolloutConfig
 from ....envs.trajectory import Turn
+from ...prompts import prompt
 from ..messages import Reply, ReplyShape, Tool, ToolCall
-from ..prompts import prompt
 from .bash import prose
 from .seam import Action, ReplyProtocol
 
@@ -26,7 +26,7 @@ class ToolCalls(ReplyProtocol):
     finish = "finish"
 
     def __init__(self, config: RolloutConfig) -> None:
-        self.system = prompt("tools")
+        self.system = prompt("rollout/tools")
         self.shape = ReplyShape(config.max_reply_tokens, tools=TOOLS)
 
     def parse(self, reply: Reply) -> Action:
@@ -34,7 +34,7 @@ class ToolCalls(ReplyProtocol):
         unknown = [call.name for call in reply.calls if call.name not in ("bash", "finish")]
         if reply.cut or not reply.calls or unknown or not all(isinstance(text, str) and text for text in commands):
             facts = {"cut": reply.cut, "called": bool(reply.calls), "unknown": unknown}
-            return Action(complaint=prompt("tools_malformed", **facts))
+            return Action(complaint=prompt("rollout/tools_malformed", **facts))
         return Action(tuple(map(str, commands)), claim=len(commands) < len(reply.calls))
 
     def spell(self, turn: Turn) -> Reply:

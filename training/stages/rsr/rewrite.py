@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from ....configs.stages import RewriteConfig
+from ...prompts import prompt
 from ...rollout.episode import Episode
 from ...rollout.examples import demonstrate
 from ...rollout.loop import Job
@@ -19,7 +20,6 @@ from ...run.teachers import PLANNER
 from ...stage import StageContext
 from .audit import audit_by_rule
 from .discover import Success
-from .prompts import prompt
 from .runbook import Guided, Runbook, extract_runbook, parse_runbook
 from .screen import screen_by_rule
 from .writers import make_writer, objection
@@ -96,13 +96,15 @@ class Rewriter:
             if self._config.planner == "endpoint":
                 self._context.recorder.note_teacher(PLANNER)
             if self._planner:
-                written = await self._planner(prompt("plan", trajectory=source, rejected=rejected, reason=reason), seed)
+                written = await self._planner(
+                    prompt("rsr/plan", trajectory=source, rejected=rejected, reason=reason), seed
+                )
                 runbook = parse_runbook(written)
             else:
                 runbook = extract_runbook(source)
             reason = screen_by_rule(runbook, source)
             if reason is None and self._judge:
-                question = prompt("screen", instruction=source.instruction, runbook=runbook.text)
+                question = prompt("rsr/screen", instruction=source.instruction, runbook=runbook.text)
                 reason = await objection(self._judge, question, seed)
             screened.append((runbook, reason))
             if reason is None:
@@ -120,7 +122,7 @@ class Rewriter:
             return "it ends within a summary, which cannot be audited"
         reason = audit_by_rule(redone, plan.source.episode.trajectory, plan.runbook)
         if reason is None and self._judge:
-            reason = await objection(self._judge, prompt("audit", trajectory=redone), seed)
+            reason = await objection(self._judge, prompt("rsr/audit", trajectory=redone), seed)
         return reason
 
     def _accepts(self, episode: Episode, reason: str | None) -> bool:

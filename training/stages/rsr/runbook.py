@@ -8,9 +8,9 @@ from typing import Any
 import yaml
 
 from ....envs.trajectory import Trajectory, Turn
+from ...prompts import prompt
 from ...rollout.scaffolds import Scaffold
 from .literals import literals, values, without_heredocs
-from .prompts import prompt
 
 PLACEHOLDER = re.compile(r"\b(?:FILE|NUMBER|WORD)\d*\b")
 _FIXED_PARTS = yaml.safe_load((Path(__file__).parent / "prompts/extracted.yaml").read_text())
@@ -30,7 +30,7 @@ class Runbook:
 
     @property
     def text(self) -> str:
-        return prompt("runbook", runbook=self)
+        return prompt("rsr/runbook", runbook=self)
 
 
 def parse_runbook(text: str) -> Runbook:
@@ -73,7 +73,7 @@ class Guided(Scaffold):
         self._ahead = list(runbook.milestones)
 
     def opening(self) -> str:
-        return prompt("step", milestone=[*self._ahead, self.finish][0]) if self._stepwise else self._runbook.text
+        return prompt("rsr/step", milestone=[*self._ahead, self.finish][0]) if self._stepwise else self._runbook.text
 
     def after(self, turn: Turn) -> str:
         if not turn.failed:

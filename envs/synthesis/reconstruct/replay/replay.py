@@ -14,16 +14,16 @@ from ....paths import within
 from ....sandbox.contract import FOREIGN_FOLDERS, PROGRAM_FOLDERS
 from ....terminal.syntax import parse
 from ....trajectory import Call, Trajectory
-from ..needs import find_needs
-from ..scrub import scrub
-from ..workspace import Found, LoggedCommand, Withheld, Workspace, relative
 from .events import ANY, Diffed, Event, Listed, Missing, Named, Seen, SeenEnd
 from .history import History
+from .needs import find_needs
 from .scripts import as_shell
+from .scrub import scrub
 from .shell import ShellReplay, resolved
 from .text import Text
 from .tools import failed, read_tool
 from .tree import Tree
+from .workspace import Found, LoggedCommand, Withheld, Workspace, relative
 
 USUAL_ROOT = "/app"
 MAX_CHARACTERS = 32 << 20

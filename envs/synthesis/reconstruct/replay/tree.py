@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from ....logs.content import Unusable
 from ....paths import within
-from ..workspace import Withheld
 from . import events as e
 from .edits import Change, Edit, Pause
 from .history import History
 from .risks import Risk, self_contained
+from .workspace import Withheld
 
 MAX_PATHS = 20_000
 

@@ -7,11 +7,11 @@ from typing import Literal
 
 from pydantic import TypeAdapter, ValidationError
 
-from ....configs.errors import UserError
-from ...llm.edits import Edit, apply_edits
-from ...paths import within
-from ...storage import atomically, read_record, stamped
-from ...trajectory import Verdict
+from .....configs.errors import UserError
+from ....llm.edits import Edit, apply_edits
+from ....paths import within
+from ....storage import atomically, read_record, stamped
+from ....trajectory import Verdict
 from .needs import Needs, dockerfile
 
 State = Literal["whole", "partial", "named", "authored"]

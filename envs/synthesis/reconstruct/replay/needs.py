@@ -7,8 +7,8 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from .replay.commands import Command
-from .replay.programs import READERS, SILENT
+from .commands import Command
+from .programs import READERS, SILENT
 
 BASE_IMAGE = "buildpack-deps:bookworm-scm"
 PACKAGE = r"^(@[a-z0-9][a-z0-9._-]*/)?[A-Za-z0-9][A-Za-z0-9._+-]{0,80}((==|@)[0-9][a-z0-9.]{0,20})?$"
