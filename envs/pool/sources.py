@@ -1,5 +1,6 @@
 """Turns a recipe's task sources into splits."""
 
+import random
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -50,6 +51,12 @@ class Sources:
     def counts(self) -> dict[Split, int]:
         counts = {split: len(self.tasks.get(split, ())) + len(self.drafts.get(split, ())) for split in get_args(Split)}
         return {split: count for split, count in counts.items() if count}
+
+    def sample(self, count: int, seed: int, folder: Path) -> list[Task]:
+        """Up to `count` training tasks, for a look before the run. Built-in ones are written under `folder`."""
+        every: list[Task | Draft] = [*self.tasks["train"], *self.drafts.get("train", ())]
+        chosen = random.Random(seed).sample(every, min(count, len(every)))
+        return [read_task(write_task(each, folder)) if isinstance(each, Draft) else each for each in chosen]
 
     def write(self, folder: Path) -> dict[Split, list[Task]]:
         """Writes the built-in tasks under `folder`, and returns every split's tasks."""

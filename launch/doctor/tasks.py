@@ -9,7 +9,6 @@ from pathlib import Path
 from ...configs.errors import UserError
 from ...configs.schema import Recipe
 from ...envs.gate.gate import gate_all
-from ...envs.pool.sample import sample_tasks
 from ...envs.pool.sources import Sources
 from ...envs.sandbox.choice import choose, needs_preparing
 from ...envs.tasks.read import read_task
@@ -70,7 +69,7 @@ def gate(recipe: Recipe, sources: Sources) -> Finding:
     """A run skips the tasks that the gate rejects, so this fails only if none is left."""
     with tempfile.TemporaryDirectory() as folder:
         ready = [task for task in sources.tasks["train"] if not needs_preparing(task, recipe.sandbox)]
-        sample = sample_tasks(replace(sources, tasks={"train": ready}), _GATED, recipe.run.seed, Path(folder))
+        sample = replace(sources, tasks={"train": ready}).sample(_GATED, recipe.run.seed, Path(folder))
         if not sample:  # a build can take many minutes
             return Finding("warning", "not checked, since no task is prepared", "run `termrise tasks prepare` on a few")
         admissions = gate_all(sample, recipe.sandboxes, lambda: None, generated=sources.generated)

@@ -11,9 +11,8 @@ from ...configs.redaction import masked
 from ...training.evaluation.limits import LIMITS
 from ...training.run.records import Alarm, Decision, Passed, RunRecord, StageRecord, StageStart, Summary
 from .files import RunFiles
-from .growth import describe_lineages, describe_rigging
-from .metrics import Metrics
-from .rows import MetricsRow, PoolRows
+from .growth import PoolRows, describe_lineages, describe_rigging
+from .metrics import Metrics, MetricsRow
 from .sample import Budget, sample_episodes
 
 

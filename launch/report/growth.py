@@ -5,14 +5,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...envs.pool.scheduler import Entry
+from ...envs.storage import Record
 from ...envs.synthesis.records import EvolutionRecord, RiggingRecord
 from .files import RunFiles
-from .rows import PoolRows
 from .text import cut
 
 MAX_LINEAGES = 100
 MAX_RIGGINGS = 300
 _REASON = 300
+
+
+class PoolRows(Record):
+    tasks: list[Entry]
+    outcomes: dict[str, dict[str, int]]
 
 
 def describe_lineages(files: RunFiles, stages: Sequence[str], pool: PoolRows | None) -> dict[str, Any] | None:

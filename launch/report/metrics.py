@@ -5,7 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from .rows import MetricsRow
+from pydantic import ConfigDict
+
+from ...envs.storage import Record
 
 MAX_POINTS = 400
 _AXES = {
@@ -13,6 +15,14 @@ _AXES = {
     **{phase: phase for phase in ("sft", "validation", "discovery")},
 }
 """Each kind of step is counted by itself, or SFT's many quick steps would crowd out RPR's."""
+
+
+class MetricsRow(Record):
+    """Its other keys are the numbers."""
+
+    model_config = ConfigDict(extra="allow")
+    stage: str
+    phase: str
 
 
 @dataclass(frozen=True)

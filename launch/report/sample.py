@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any, TypeVar
 
+from pydantic import FiniteFloat
+
 from ...configs.redaction import redact
 from ...envs.seeds import derive_seed
-from ...envs.trajectory import Turn, Verdict
+from ...envs.storage import Record
+from ...envs.trajectory import Outcome, Trajectory, Turn, Verdict
 from .files import RunFiles
-from .rows import EpisodeHeading, EpisodeRow
 from .text import MAX_CHARACTERS, cut, embeddable
 
 T = TypeVar("T")
@@ -19,6 +21,27 @@ MAX_TURNS = 60
 MAX_COMMANDS = 20
 MAX_CHECKS = 30
 MAX_NAME = 200
+
+
+class BriefVerdict(Record):
+    outcome: Outcome
+    tampered: bool = False
+
+
+class EpisodeHeading(Record):
+    """As much of an episode as choosing a sample needs."""
+
+    task: str
+    split: str | None = None
+    verdict: BriefVerdict
+
+
+@dataclass(frozen=True)
+class EpisodeRow(Trajectory):
+    split: str | None = None
+    step: int | None = None
+    reward: FiniteFloat | None = None
+    values: list[FiniteFloat | None] | None = None
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,6 @@ from ...configs.errors import MachineError
 from ...configs.schema import Recipe
 from ...configs.stages import RprConfig
 from ...envs.gate.admission import admit
-from ...envs.pool.sample import sample_tasks
 from ...envs.pool.sources import Sources
 from ...envs.progress import Progress
 from ...envs.seeds import derive_seed
@@ -57,9 +56,7 @@ def run_pilot(
     clock, ranks, seed = _Clock(hardware), hardware.ranks, derive_seed(recipe.run.seed, "pilot")
     with ExitStack() as stack:
         with clock.timed("gate"):
-            drawn = ranks.on_main_process(
-                lambda: sample_tasks(sources, math.ceil(count / repeats), seed, scratch / "tasks")
-            )
+            drawn = ranks.on_main_process(lambda: sources.sample(math.ceil(count / repeats), seed, scratch / "tasks"))
             tasks = ranks.on_main_process(lambda: admit(drawn, (), recipe, progress, sources.generated))
         sampling = Sampling(config.temperature if config else recipe.eval.temperature)
         jobs = [Job(tasks[n // repeats % len(tasks)], derive_seed(seed, n), sampling) for n in range(count + 1)]

@@ -18,8 +18,7 @@ from .checksums import write_checksums
 from .recorder import Recorder
 from .records import ModelStamp
 from .run_dir import State, shared_settings
-from .teachers import noted_teachers
-from .trained_on import carried_by
+from .trained_on import carried_by, noted_teachers
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,7 @@ from ..rollout.episode import Episode
 from ..rollout.loop import TEACHER_SCAFFOLD
 from .metrics import MetricsLogger
 from .records import Decision
-from .teachers import TEACHER, note_teacher, noted_teachers
-from .trained_on import TrainedOn
+from .trained_on import TEACHER, TrainedOn, note_teacher, noted_teachers
 
 _log = logging.getLogger(__name__)
 

@@ -16,7 +16,7 @@ from ...configs.schema import Recipe
 from ...configs.stages import StageConfig, parse_stage
 from .changes import review_changes
 from .records import Decision, Origin, RunRecord, StageRecord, StageStart, StateRecord, Summary
-from .teachers import note_teacher, through_endpoint
+from .trained_on import note_teacher, through_endpoint
 
 _log = logging.getLogger(__name__)
 INHERITED = "inherited"

@@ -1,14 +1,17 @@
-"""The fingerprints of the tasks and rows that a stage trains on."""
+"""What a stage learns from: the fingerprints of its tasks and rows, and the models that it asks through `endpoint`."""
 
 from collections.abc import Iterable
 from pathlib import Path
 
 from ...configs.model import ModelConfig
 from ...envs.dedup.fingerprints import FILE, Fingerprints, episode_fingerprints, read_fingerprints, task_fingerprint
-from ...envs.storage import append_records, read_records
+from ...envs.digests import digest
+from ...envs.storage import append_records, read_record, read_records, write_record
 from ...envs.tasks.task import Task
 from ...envs.wrappers.stack import with_chained
 from ..models.revision import model_folder
+
+TEACHER, PLANNER = "the teacher ", "runbooks by "
 
 
 class TrainedOn:
@@ -40,3 +43,21 @@ class TrainedOn:
 def carried_by(actor: str, model: ModelConfig) -> Fingerprints:
     """`actor` is a stage's, or the recipe's model, which may be on the Hub."""
     return read_fingerprints(model_folder(model.source_of(actor), FILE))
+
+
+def note_teacher(stage: Path, text: str, rank: int = 0) -> None:
+    """Before the first request. Any rank may make that, so each writes a file of its own."""
+    if not (path := stage / "teachers" / f"{digest(text)[:8]}.{rank}.json").exists():
+        write_record(path, {"taught_by": text})
+
+
+def noted_teachers(stage: Path) -> list[str]:
+    return sorted({read_record(path)["taught_by"] for path in stage.glob("teachers/[!.]*.json")}, key=_order)
+
+
+def through_endpoint(teachers: Iterable[str]) -> list[str]:
+    return [text for text in teachers if text.startswith((TEACHER, PLANNER))]
+
+
+def _order(text: str) -> tuple[bool, str]:
+    return text.startswith(PLANNER), text

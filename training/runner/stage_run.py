@@ -14,7 +14,7 @@ from ..run.model_store import ModelStore
 from ..run.recorder import Recorder
 from ..run.records import Decision, Evaluation, ModelStamp, StageRecord, StageStart, StateRecord
 from ..run.run_dir import State
-from ..run.teachers import through_endpoint
+from ..run.trained_on import through_endpoint
 from ..stage import Stage, StageContext
 from ..stages.evolve import EvolveStage
 from ..stages.rig import RigStage

@@ -1,6 +1,7 @@
 """The loop that SFT and PPO share. Between two steps it validates, takes checkpoints, and stops when asked to."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, Protocol, Self
 
@@ -21,14 +22,11 @@ class Stateful(Protocol):
 
 
 class Trainable(Protocol):
-    """Models with their optimisers."""
+    """A model with its optimiser."""
 
-    def save_checkpoint(self, folder: Path) -> None: ...
+    def write(self, folder: Path, name: str) -> None: ...
 
-    def load_checkpoint(self, folder: Path) -> None: ...
-
-    def update_weights(self, version: int | None = None) -> None:
-        """Gives the sampler the present weights, by default as the next version."""
+    def read(self, folder: Path, name: str) -> None: ...
 
 
 class TrainLoop:
@@ -43,6 +41,7 @@ class TrainLoop:
         # Without rollouts in the loop, a sampler that sleeps on the trainer's GPUs is never woken.
         sleeps = not on_policy and context.recipe.rollout.sampler == "vllm" and context.recipe.vllm.share_gpus
         self._validates = bool(context.recipe.steer) and not sleeps
+        self._training = context.models.training if on_policy else nullcontext  # SFT holds that block throughout
         self._ending: Decision | None = None
         self.diverged = False
         position = context.checkpoints.resumed.position if context.checkpoints.resumed else {}
@@ -63,13 +62,13 @@ class TrainLoop:
         if isinstance(error, stopping.Stopped) and self._saved_step < self.step and not (last or self.diverged):
             self._save_checkpoint()
 
-    def restore(self, models: Trainable) -> None:
-        """Call it before the first step. In a resumed stage it loads the models from the checkpoint."""
-        self._models = models
+    def restore(self, models: Mapping[str, Trainable], update_weights: Callable[[int | None], None]) -> None:
+        """Call it before the first step. `update_weights` gives the sampler the weights, as a version or the next."""
+        self._models, self._update_weights = models, update_weights
         if resumed := self._context.checkpoints.resumed:
-            models.load_checkpoint(resumed.folder)
+            self._load_models(resumed.folder)
             if self._on_policy:
-                models.update_weights(resumed.weights_version)
+                update_weights(resumed.weights_version)
 
     def should_continue(self, should_validate: bool, step_cost: Cost | None = None) -> bool:
         """Call it between steps. Given the cost of a step, it also stops early for patience or for the budget."""
@@ -110,16 +109,16 @@ class TrainLoop:
         text = f"step {best} of {self.step} is the best of {len(rates)}, at {rates[best]:.1%} of validation"
         recorder.decide(Decision("best", text, {f"step {step}": rate for step, rate in rates.items()}))
         if best != self.step or self.diverged:
-            self._models.load_checkpoint(self._context.checkpoints.folder(best))
+            self._load_models(self._context.checkpoints.folder(best))
             if self._on_policy:
-                self._models.update_weights()
+                self._update_weights(None)
         return True
 
     def _validate(self) -> None:
         if not self._validates or self.step in self._early_stopping.rates:
             return
         if not self._on_policy:  # a validation that was interrupted has given these weights their version
-            self._models.update_weights(self._context.models.version if self._served_step == self.step else None)
+            self._update_weights(self._context.models.version if self._served_step == self.step else None)
             self._served_step = self.step
         self._early_stopping.validate(self.step)
 
@@ -132,5 +131,15 @@ class TrainLoop:
             "validation": self._early_stopping.state_dict(),
         }
         needs = [] if best is None else [checkpoints.folder(best)]
-        checkpoints.save(self.step, position, needs, self._models.save_checkpoint)
+        checkpoints.save(self.step, position, needs, self._save_models)
         self._saved_step = self.step
+
+    def _save_models(self, folder: Path) -> None:
+        with self._training():
+            for name, model in self._models.items():
+                model.write(folder, name)
+
+    def _load_models(self, folder: Path) -> None:
+        with self._training():
+            for name, model in self._models.items():
+                model.read(folder, name)

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 from ....configs.stages import RprConfig
 from ....rewards.divisors import Divisors
@@ -57,7 +56,7 @@ class RprStage:
             load_actor, critic = partial(self._models.load_actor, state), None if self._cold_start else state.critic
             timed = context.recorder.timed
             self._ppo = PpoTrainer(self._config, load_actor, critic, context.recipe.model, context.hardware, timed)
-        loop.restore(self)
+        loop.restore(self._ppo.learners, self._update_weights)
         with loop, context.recorder.progress(context.name, max(0, len(self._phases) - loop.step)) as advance:
             while loop.should_continue(loop.step > first_ppo and (loop.step - first_ppo) % every == 0, self._cost()):
                 self.step(loop.step)
@@ -69,17 +68,7 @@ class RprStage:
         with self._models.training(), closing(self._ppo):
             return self._save(state) if usable and loop.step > first_ppo else state
 
-    def save_checkpoint(self, folder: Path) -> None:
-        with self._models.training():
-            for name, learner in self._ppo.learners.items():
-                learner.write(folder, name)
-
-    def load_checkpoint(self, folder: Path) -> None:
-        with self._models.training():
-            for name, learner in self._ppo.learners.items():
-                learner.read(folder, name)
-
-    def update_weights(self, version: int | None = None) -> None:
+    def _update_weights(self, version: int | None) -> None:
         with self._models.training(), self._ppo.actor.resident():
             self._models.update_weights(self._ppo.model, version)
 

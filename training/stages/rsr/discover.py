@@ -21,7 +21,7 @@ from ...rollout.messages import Message, Sampling
 from ...rollout.metrics import episode_metrics
 from ...rollout.policy import Chat
 from ...rollout.scaffolds import SCAFFOLDS, Scaffold
-from ...run.teachers import TEACHER
+from ...run.trained_on import TEACHER
 from ...stage import StageContext
 
 _log = logging.getLogger(__name__)

@@ -16,7 +16,7 @@ from ...rollout.loop import Job
 from ...rollout.messages import Sampling
 from ...rollout.metrics import episode_metrics
 from ...rollout.stream import Memo
-from ...run.teachers import PLANNER
+from ...run.trained_on import PLANNER
 from ...stage import StageContext
 from .audit import audit_by_rule
 from .discover import Success

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -166,7 +166,10 @@ class _BetweenSteps(TrainerCallback):
     advance: Callable[[], None]
 
     def on_train_begin(self, *_: Any, lr_scheduler: LambdaLR, **__: Any) -> None:
-        self.loop.restore(self)
+        actor, zero = self.trainer.model, self.trainer.is_deepspeed_enabled and self.trainer.model_wrapped.optimizer
+        adam, ranks = (zero or self.trainer.optimizer).optimizer, self.context.hardware.ranks
+        update_weights = partial(self.context.models.update_weights, actor.model)
+        self.loop.restore({"actor": OptimiserState(actor, adam, ranks, zero or None)}, update_weights)
         lr_scheduler.last_epoch = self.loop.step - 1
         with warnings.catch_warnings(action="ignore"):  # that it steps before the optimiser has
             lr_scheduler.step()
@@ -182,20 +185,6 @@ class _BetweenSteps(TrainerCallback):
         self.loop.step += 1
         self.advance()
         control.should_training_stop = not self._should_continue()
-
-    def save_checkpoint(self, folder: Path) -> None:
-        self._state().write(folder, "actor")
-
-    def load_checkpoint(self, folder: Path) -> None:
-        self._state().read(folder, "actor")
-
-    def update_weights(self, version: int | None = None) -> None:
-        self.context.models.update_weights(self.trainer.model.model, version)
-
-    def _state(self) -> OptimiserState:
-        trainer = self.trainer
-        zero = trainer.model_wrapped.optimizer if trainer.is_deepspeed_enabled else None
-        return OptimiserState(trainer.model, (zero or trainer.optimizer).optimizer, self.context.hardware.ranks, zero)
 
     def _should_continue(self) -> bool:
         return self.loop.should_continue(self.loop.step > 0 and self.loop.step % self.epoch_steps == 0)
