@@ -52,10 +52,11 @@ benchmark: setup
 benchmark-sandboxes: setup build/base.tar build/harbor/.installed
 	$(BIN)/python -m benchmarks.sandboxes
 
-# mypy cannot follow the five folders into one namespace, so it reads them through links.
+# mypy cannot follow the five folders into one package, so it reads them through links.
 lint: .venv/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	@mkdir -p build/typed/termrise
 	@for folder in $(SOURCE); do ln -sfn ../../../$$folder build/typed/termrise/$$folder; done
+	@ln -sf ../../../termrise/__init__.py build/typed/termrise/
 	cd build/typed && ../../$(BIN)/mypy --config-file ../../pyproject.toml -p termrise

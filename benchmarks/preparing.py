@@ -27,10 +27,14 @@ ENV TEST_DIR=/tests
 """
 _CALL = """import json, sys, time
 from pathlib import Path
-from termrise.configs.sandbox import Sandbox
-from termrise.envs.images.prepare import Preparer
+from termrise.configs.loader import load_recipe
 from termrise.envs.tasks.read import read_task
-config, started = Sandbox(store=sys.argv[2], images=json.loads(sys.argv[3])), time.perf_counter()
+try:
+    from termrise.envs.runtime.images.prepare import Preparer
+except ImportError:  # the peer may be the first release
+    from termrise.envs.images.prepare import Preparer
+keys = {"model": {"name": "none"}, "sandbox": {"store": sys.argv[2], "images": json.loads(sys.argv[3])}}
+config, started = load_recipe(None, (), keys).sandbox, time.perf_counter()
 Preparer(config).prepare(read_task(Path(sys.argv[1])))
 print(time.perf_counter() - started)
 """

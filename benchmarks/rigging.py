@@ -15,8 +15,8 @@ from termrise.envs.synthesis.families.generate import generate
 from termrise.envs.synthesis.rig.rigger import Rigger
 from termrise.envs.tasks.read import read_task
 from termrise.envs.tasks.write import write_task
-from termrise.launch.cli.ranks import start_ranks
 from termrise.launch.inference import inference_recipe
+from termrise.launch.ranks import start_ranks
 from termrise.training.rollout.loop import Job
 from termrise.training.rollout.messages import Sampling
 from termrise.training.samplers.inference import start_inference

@@ -10,7 +10,7 @@ from pydantic_core import ErrorDetails
 from .errors import suggest
 from .redaction import masked
 from .schema import Recipe
-from .stages import STAGE_KINDS
+from .stage_kinds import STAGE_KINDS
 
 _EXPECTED = {
     "float": "a number",
@@ -39,13 +39,14 @@ def explain(problem: ErrorDetails, path: tuple[str | int, ...], keys: Collection
     got = json.dumps(masked(problem["input"], str(path[-1]) if path else ""), default=str, skipkeys=True)[:80]
     if kind == "union_tag_invalid":
         tag = str(problem["input"]["kind"])
-        return f'{key}.kind: unknown stage "{tag}"; {suggest(tag, STAGE_KINDS)}'
+        return f'{key}.kind: unknown stage "{tag}"; {suggest(tag, STAGE_KINDS)} (or give your own as module:Name)'
     if kind == "union_tag_not_found":
         return f"{key}.kind: missing; choose from: {', '.join(STAGE_KINDS)}"
     if path[-1:] == ("api_key_env",):  # what was given may be the key itself
         return f"{key}: expected the name of the variable that holds the key, such as OPENAI_API_KEY"
     if kind == "extra_forbidden":
-        text = f"unknown key; {suggest(str(path[-1]), keys or _keys_beside(problem['loc']))}"
+        keys = keys or _keys_beside(problem["loc"])
+        text = f"unknown key; {suggest(str(path[-1]), keys) if keys else 'remove it'}"
     elif kind == "missing":
         text = "missing; add it"
     elif kind == "value_error":
@@ -60,6 +61,8 @@ def explain(problem: ErrorDetails, path: tuple[str | int, ...], keys: Collection
 def _keys_beside(path: tuple[str | int, ...]) -> list[str]:
     section: Any = Recipe
     if path[0] == "stages":
+        if path[2] not in STAGE_KINDS:
+            return []
         section, path = STAGE_KINDS[str(path[2])], path[3:]
     for part in path[:-1]:
         annotation = section.model_fields[part].annotation

@@ -42,6 +42,8 @@ def masked(keys: Any, name: str = "") -> Any:
     """A recipe, or the value of its key `name`, as plain data. `redact` knows its secrets from then on."""
     if name in (*_OPAQUE, *_FREE_FORM):
         return _free_form(keys, opaque=name in _OPAQUE, secret=False)
+    if name in ("stages", "") and isinstance(keys, dict) and ":" in str(keys.get("kind")):
+        return _by_name(keys)  # a stage of the user's own
     if isinstance(keys, dict):
         return {masked(key): masked(value, str(key)) for key, value in keys.items()}
     if isinstance(keys, list | tuple):
@@ -121,6 +123,14 @@ def _free_form(value: Any, opaque: bool, secret: bool) -> Any:
     if secret or (plain == value and _RANDOM.fullmatch(value)):
         return _remember(str(value))
     return MASK if opaque else plain
+
+
+def _by_name(value: Any, secret: bool = False) -> Any:
+    if isinstance(value, dict):
+        return {key: _by_name(item, secret or _is_secret_name(key)) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_by_name(item, secret) for item in value]
+    return _remember(value) if secret and value and isinstance(value, str) else masked(value)
 
 
 def _arguments(words: list[Any] | tuple[Any, ...]) -> Iterator[Any]:

@@ -3,15 +3,16 @@
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
 from .endpoints import AuthorConfig, EndpointConfig
 from .growth import EvolveConfig, PoolConfig, RigConfig
 from .model import ModelConfig
 from .sandbox import SandboxConfig
 from .scale import ClusterConfig, ParallelConfig, VllmConfig
-from .section import Count, Section, Size
-from .stages import AnyStageConfig, RprConfig, RsrConfig
+from .section import Count, Section, Size, listed
+from .stage_kinds import AnyStageConfig, UserStageConfig
+from .stages import STORED, RprConfig, RsrConfig
 from .steering import CheckpointsConfig, OptionalSteer
 from .tasks import EvalConfig, TasksConfig
 
@@ -89,6 +90,10 @@ class WandbConfig(Section):
     """`auto` follows your own W&B settings, and is offline if you are not logged in. The others only hold more back."""
     project: str = "termrise"
     """Unless your own W&B settings name one. Likewise, the run is named after its directory."""
+    group: str | None = Field(default=None, min_length=1)
+    """The group that W&B shows the run in, unless your own settings name one. A sweep groups each setting's seeds."""
+    tags: Annotated[tuple[Annotated[str, Field(min_length=1, max_length=64)], ...], BeforeValidator(listed)] = ()
+    """Tags for the run. Any in your own settings are added to them."""
 
 
 class Recipe(Section):
@@ -117,6 +122,11 @@ class Recipe(Section):
     """`true`, or any of its keys, turns [self-steering](steering.md) on."""
     stages: tuple[AnyStageConfig, ...] = ()
     """A list, in which each has a `kind` and that kind's keys."""
+
+    @classmethod
+    def from_stored(cls, keys: dict[str, Any]) -> Self:
+        """The recipe in a run's records. No plug-in that it names is imported."""
+        return cls.model_validate(keys, context=STORED)
 
     @property
     def server_gpus(self) -> int:
@@ -155,7 +165,9 @@ class Recipe(Section):
         return names[len(earlier) :]
 
     @model_validator(mode="after")
-    def _parts_agree(self) -> Self:
+    def _parts_agree(self, info: ValidationInfo) -> Self:
+        if info.context == STORED:
+            return self
         if self.rollout.max_reply_tokens >= self.rollout.max_context_tokens:
             raise ValueError("rollout.max_reply_tokens: must be below rollout.max_context_tokens")
         if self.tasks.test_share + self.tasks.validation_share >= 1:
@@ -163,7 +175,14 @@ class Recipe(Section):
         has_critic = False
         may_inherit = self.chooses_stages or bool(self.run.branch_from)
         for index, stage in enumerate(self.stages):
-            if isinstance(stage, RsrConfig):
+            if isinstance(stage, UserStageConfig):
+                if self.chooses_stages:
+                    raise ValueError(
+                        f"stages[{index}]: a run with a budget chooses only among the built-in stages; remove "
+                        "steer.max_minutes and steer.max_episodes"
+                    )
+                may_inherit = True  # it may leave a critic
+            elif isinstance(stage, RsrConfig):
                 if stage.uses_endpoint and not (self.endpoint and self.endpoint.model):
                     key = f"stages[{index}].{'discovery.teacher' if stage.discovery.teacher else 'rewrite'}"
                     raise ValueError(f"{key}: uses an endpoint; set endpoint.url and endpoint.model")

@@ -2,13 +2,17 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self, get_args
+from typing import ClassVar, Literal, Self
 
-from pydantic import Field, TypeAdapter, model_validator
+from pydantic import Field, ValidationInfo, model_validator
 
 from .endpoints import EndpointConfig
+from .plugins import ESTIMATOR, LOSS, Plugin, as_invalid
 from .redaction import masked
 from .section import Count, Fraction, Names, NonNegative, Positive, Section, Size
+
+STORED = "stored"
+"""The context in which a run's stored recipe is validated. It was checked when it was given, and imports nothing."""
 
 
 class StageConfig(Section):
@@ -22,9 +26,13 @@ class StageConfig(Section):
     def uses_critic(self) -> bool:
         return False
 
+    @property
+    def label(self) -> str:
+        return self.kind
+
     def name_after(self, earlier: Iterable[str]) -> str:
         """Such as `rpr-2`, if one of the earlier stages is of this kind too."""
-        return f"{self.kind}-{1 + sum(name.startswith(f'{self.kind}-') for name in earlier)}"
+        return f"{self.label}-{1 + sum(name.startswith(f'{self.label}-') for name in earlier)}"
 
     def describe(self) -> str:
         """One line of a dry run's plan."""
@@ -100,7 +108,7 @@ class SftConfig(Section):
 
 
 class SftStageConfig(SftConfig, StageConfig):
-    kind: Literal["sft"]
+    kind: Literal["sft"] = "sft"
     data: Names = Field(min_length=1)
     """Files, folders or [Hub datasets](sources.md#data-for-sft) of
     [chats or trajectories](agents.md#a-start-for-a-weak-model)."""
@@ -120,7 +128,7 @@ class RsrSftConfig(SftConfig):
 
 
 class RsrConfig(StageConfig):
-    kind: Literal["rsr"]
+    kind: Literal["rsr"] = "rsr"
     discovery: DiscoveryConfig = DiscoveryConfig()
     rewrite: RewriteConfig = RewriteConfig()
     sft: RsrSftConfig = RsrSftConfig()
@@ -174,7 +182,7 @@ class CriticConfig(Section):
 
 
 class RprConfig(StageConfig):
-    kind: Literal["rpr"]
+    kind: Literal["rpr"] = "rpr"
     steps: Size = 36
     """Calibration steps count among them; warm-up steps do not."""
     tasks_per_step: Size = 256
@@ -189,10 +197,19 @@ class RprConfig(StageConfig):
     """For the sampler and the trainer alike."""
     reward: str = "spr"
     """`spr`, `fdr`, `binary` or your own. See [methods](methods.md#rewards)."""
+    length_penalty: NonNegative = 0.0
+    """How much more the shortest success can earn than the longest. Failures are left as they are. See
+    [the length penalty](../concepts/methods.md#the-length-penalty)."""
+    length_scale: Size | None = None
+    """The number of generated tokens at which a success has lost half of that. The default is
+    `rollout.max_reply_tokens`."""
     divisors: dict[str, Positive] = Field(default_factory=dict)
     """Family name to divisor, in place of the measured one."""
-    advantage: Literal["gae", "grpo"] = "gae"
-    """`grpo` uses no critic, and needs two or more rollouts for each task."""
+    advantage: str = "gae"
+    """The advantage estimator: `gae`, `grpo` or [your own](../how-to/plug-ins.md#an-advantage-estimator). `grpo` uses
+    no critic, and needs two or more rollouts for each task."""
+    loss: str = "ppo"
+    """The policy loss: `ppo`, which is the clipped objective, or [your own](../how-to/plug-ins.md#a-policy-loss)."""
     gamma: Fraction = 1.0
     """Applied between turns. Keep it at 0.995 or more for long episodes."""
     gae_lambda: Fraction = 1.0
@@ -219,7 +236,9 @@ class RprConfig(StageConfig):
 
     @property
     def uses_critic(self) -> bool:
-        return self.advantage == "gae"
+        if ":" not in self.advantage:
+            return self.advantage == "gae"
+        return "values" in Plugin(self.advantage, {}, "advantage", ESTIMATOR).asks_for
 
     def phases(self, cold_start: bool) -> list[str]:
         """The phase of each step. Only a `ppo` step updates the actor, and the others only the critic."""
@@ -236,7 +255,13 @@ class RprConfig(StageConfig):
         return f"{steps}, with {critic}; the first {self.critic.calibration_steps} train only the critic"
 
     @model_validator(mode="after")
-    def _can_learn(self) -> Self:
+    def _can_learn(self, info: ValidationInfo) -> Self:
+        if info.context == STORED:
+            return self
+        with as_invalid():
+            for key, ours, signature in (("advantage", ("gae", "grpo"), ESTIMATOR), ("loss", ("ppo",), LOSS)):
+                if (name := getattr(self, key)) not in ours:
+                    Plugin(name, dict.fromkeys(ours, NotImplemented), key, signature)
         if self.advantage == "grpo" and self.rollouts_per_task < 2:
             raise ValueError("grpo compares rollouts of one task: set rollouts_per_task to 2 or more")
         if self.uses_critic and self.steps <= self.critic.calibration_steps:
@@ -249,7 +274,7 @@ class RprConfig(StageConfig):
 
 class EvolveStageConfig(StageConfig):
     trains = False
-    kind: Literal["evolve"]
+    kind: Literal["evolve"] = "evolve"
     generations: Size = 1
     """For each lineage."""
     which: Literal["all", "mastered"] = "all"
@@ -263,21 +288,12 @@ class EvolveStageConfig(StageConfig):
 
 class RigStageConfig(StageConfig):
     trains = False
-    kind: Literal["rig"]
+    kind: Literal["rig"] = "rig"
     max_tasks: Size = 64
     """Of those whose latest outcomes were all alike."""
 
     def describe(self) -> str:
         return f"wrappers for up to {self.max_tasks} tasks that are always or never solved; no training"
-
-
-_OURS = RsrConfig | RprConfig | SftStageConfig | EvolveStageConfig | RigStageConfig
-STAGE_KINDS: dict[str, type[StageConfig]] = {get_args(c.model_fields["kind"].annotation)[0]: c for c in get_args(_OURS)}
-AnyStageConfig = Annotated[_OURS, Field(discriminator="kind")]
-
-
-def parse_stage(keys: dict[str, Any]) -> StageConfig:
-    return TypeAdapter(AnyStageConfig).validate_python(keys)
 
 
 def _last_part(source: str) -> str:

@@ -20,7 +20,7 @@ _PLAIN: dict[str, Any] = {"markup": False, "emoji": False, "highlight": False}
 _stderr = Console(stderr=True, soft_wrap=True, **_PLAIN)
 _LINE_EVERY_S = 30
 # Ranks do the same and would say the same, so the others speak only of their errors.
-_LEADS = os.environ.get("RANK", "0") == "0"
+IS_MAIN_PROCESS = os.environ.get("RANK", "0") == "0"
 
 
 def inert(text: str) -> str:
@@ -59,7 +59,7 @@ def progress(what: str, total: int) -> Iterator[Callable[[], None]]:
     """A bar with the time left, or in a log file a line now and then."""
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn())
     times = (TimeElapsedColumn(), TimeRemainingColumn(), TextColumn("left"))
-    live = _stderr.is_terminal and _LEADS
+    live = _stderr.is_terminal and IS_MAIN_PROCESS
     started = said = time.monotonic()
     done = 0
     options: dict[str, Any] = {"transient": True, "refresh_per_second": 2, "speed_estimate_period": 600}
@@ -70,7 +70,7 @@ def progress(what: str, total: int) -> Iterator[Callable[[], None]]:
         nonlocal done, said
         done += 1
         bar.advance(task)
-        if _LEADS and not live and (now := time.monotonic()) - said > _LINE_EVERY_S:
+        if IS_MAIN_PROCESS and not live and (now := time.monotonic()) - said > _LINE_EVERY_S:
             said = now
             say(f"{what}: {done}/{total}, about {(now - started) / done * (total - done):.0f} s left")
 
@@ -86,5 +86,5 @@ class _Handler(logging.Handler):
 def show_log() -> None:
     logger = logging.getLogger("termrise")
     logger.handlers, logger.propagate = [_Handler()], False
-    logger.setLevel(logging.INFO if _LEADS else logging.ERROR)
+    logger.setLevel(logging.INFO if IS_MAIN_PROCESS else logging.ERROR)
     logging.getLogger("termrise.training.samplers.vllm").setLevel(logging.INFO)  # each node has servers of its own

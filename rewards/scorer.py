@@ -1,55 +1,43 @@
 """Calls a reward, which may be the user's own, and holds it to giving a number."""
 
-import inspect
-import traceback
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 from ..configs.errors import UserError
-from ..configs.plugins import resolve
-from ..envs.trajectory import Verdict
-from .functions import REWARDS, FamilyStatistics
+from ..configs.plugins import REWARD, Plugin
+from ..envs.trajectory import Turn, Verdict
+from .functions import REWARDS, CountedTrajectory, FamilyStatistics, brevity
 
 _LARGEST = 1e18  # the critic's loss squares it, in fp32
+_TURN = Turn("```bash\nls\n```", ("ls",), "notes.txt")
 
 
 class Scorer:
-    def __init__(self, name: str, key: str) -> None:
+    def __init__(self, name: str, key: str, length_penalty: float = 0.0, length_scale: int = 1) -> None:
         """`key` is where the user named the reward."""
-        self._reward, self._named = resolve(name, REWARDS, key), f'{key}: "{name}"'
+        self._reward, self._penalty, self._scale = Plugin(name, REWARDS, key, REWARD), length_penalty, length_scale
 
     def try_out(self) -> None:
         for verdict in (Verdict("pass", 3, 3), Verdict("fail", 1, 3)):
-            self._call(verdict, FamilyStatistics(3.0))
+            played = CountedTrajectory("task", "family", "List the files.", "plain", (_TURN,), "claimed", verdict)
+            self._call(replace(played, turn_tokens=(8,), context_tokens=40), FamilyStatistics(3.0))
 
-    def score(self, episodes: Sequence[tuple[Verdict, FamilyStatistics, int]]) -> list[float]:
+    def score(self, episodes: Sequence[tuple[CountedTrajectory, FamilyStatistics, int]]) -> list[float]:
         """Each comes with how many checks its task has, or 0. One that tampered gets the lowest reward of them all."""
-        rewards = [self._call(_credited(verdict, checks), family) for verdict, family, checks in episodes]
+        rewards = [self._call(replace(t, verdict=_credited(t.verdict, n)), family) for t, family, n in episodes]
         lowest = min(rewards)
-        return [lowest if verdict.tampered else r for (verdict, _, _), r in zip(episodes, rewards, strict=True)]
+        return [lowest if t.verdict.tampered else r for (t, _, _), r in zip(episodes, rewards, strict=True)]
 
-    def _call(self, verdict: Verdict, family: FamilyStatistics) -> float:
-        given = f"for a {verdict.outcome} with {verdict.passed} of {verdict.total} checks"
-        try:
-            value: Any = self._reward(verdict, family)
-        except (Exception, SystemExit) as error:
-            if not (frames := traceback.extract_tb(error.__traceback__)[1:]):
-                raise UserError(f"{self._named} cannot be called as f(verdict, family): {error}; correct it") from error
-            raise UserError(
-                f"{self._named} raised {type(error).__name__}: {error} ({frames[0].filename}, line {frames[0].lineno}) "
-                f"{given}; correct it, and the same command goes on"
-            ) from error
-        if inspect.iscoroutine(value):
-            value.close()
-            raise UserError(f"{self._named} is async; make it a plain function")
+    def _call(self, trajectory: CountedTrajectory, family: FamilyStatistics) -> float:
+        verdict = trajectory.verdict
+        value = self._reward(verdict, family, trajectory=trajectory)
         with suppress(TypeError, ValueError, OverflowError, RuntimeError):
             if not isinstance(value, str | bytes) and abs(number := float(value)) < _LARGEST:
-                return number
+                return number + self._penalty * brevity(verdict, family, trajectory=trajectory, scale=self._scale)
         raise UserError(
-            f"{self._named} returned {value!r:.80} {given}; make it return a finite number below {_LARGEST:g}, and the "
-            "same command goes on"
+            f"{self._reward.named} returned {value!r:.80} for a {verdict.outcome} with {verdict.passed} of "
+            f"{verdict.total} checks; make it return a finite number below {_LARGEST:g}, and the same command goes on"
         )
 
 

@@ -8,7 +8,7 @@ from typing import Annotated, Literal, get_args, get_origin
 
 from termrise.configs.schema import Recipe
 from termrise.configs.section import Section
-from termrise.configs.stages import STAGE_KINDS
+from termrise.configs.stage_kinds import STAGE_KINDS
 
 _OPENING = """# Recipe keys
 
@@ -33,7 +33,7 @@ def _rows(section, prefix=""):
         if inner := _section(field.annotation):
             yield from [(prefix + name, "`null`", about[name])] if name in about else ()
             yield from _rows(inner, f"{prefix}{name}.")
-        elif (name, field.is_required()) != ("kind", True):
+        elif name in about:
             default = field.get_default(call_default_factory=True)
             others = [
                 f"`{choice}`"

@@ -1,5 +1,6 @@
-"""A Hugging Face Hub on loopback, with as much of its API as downloads use."""
+"""A Hugging Face Hub on loopback, with as much of its API as downloads and small uploads use."""
 
+import base64
 import hashlib
 import json
 import re
@@ -21,7 +22,7 @@ def files_of(folder):
 class Hub:
     def __init__(self):
         self.url, self.asked, self.refused, self.pages = "", [], set(), {}
-        self._revisions = {}
+        self._revisions, self.created = {}, []
 
     def push(self, repo, files, *branches):
         """`repo` is ORG/NAME for a model, and datasets/ORG/NAME for a dataset. Returns the commit."""
@@ -29,6 +30,31 @@ class Hub:
         commit = hashlib.sha1(b"".join(name.encode() + data for name, data in sorted(files.items()))).hexdigest()
         self._revisions.setdefault(repo, {}).update(dict.fromkeys((commit, *(branches or ["main"])), (commit, files)))
         return commit
+
+    def files(self, repo):
+        return self._revisions[repo]["main"][1]
+
+    def receive(self, path, body):
+        if path == "/api/repos/create":
+            self.created.append(asked := json.loads(body))
+            if asked["organization"] in self.refused:
+                return 403, {}, b"{}"
+            repo = "datasets/" * (asked.get("type") == "dataset") + f"{asked['organization']}/{asked['name']}"
+            self._revisions.get(repo) or self.push(repo, {})
+            return 200, {}, json.dumps({"url": f"{self.url}/{repo}"}).encode()
+        if "/preupload/" in path:
+            modes = [each | {"uploadMode": "regular", "shouldIgnore": False} for each in json.loads(body)["files"]]
+            return 200, {}, json.dumps({"files": modes}).encode()
+        if "/commit/" not in path:
+            return 200, {}, b"{}"
+        files = dict(self.files(repo := path.partition("/commit/")[0].removeprefix("/api/").removeprefix("models/")))
+        for line in map(json.loads, body.splitlines()):
+            if line["key"] == "file":
+                files[line["value"]["path"]] = base64.b64decode(line["value"]["content"])
+            elif line["key"] == "deletedFile":
+                del files[line["value"]["path"]]
+        commit = self.push(repo, files)
+        return 200, {}, json.dumps({"commitUrl": f"{self.url}/{repo}/commit/{commit}", "commitOid": commit}).encode()
 
     def answer(self, path):
         self.asked.append(path)
@@ -61,12 +87,17 @@ def serve_hub():
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            status, headers, body = hub.answer(urlsplit(self.path).path)
+            self.reply(*hub.answer(urlsplit(self.path).path))
+
+        def do_POST(self):
+            self.reply(*hub.receive(urlsplit(self.path).path, self.rfile.read(int(self.headers["Content-Length"]))))
+
+        def reply(self, status, headers, body):
             self.send_response(status)
             for name, value in (headers | {"Content-Length": str(len(body))}).items():
                 self.send_header(name, value)
             self.end_headers()
-            self.wfile.write(body if self.command == "GET" else b"")
+            self.wfile.write(body if self.command != "HEAD" else b"")
 
         do_HEAD = do_GET
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, get_args, get_origin
 from pydantic import BaseModel, HttpUrl
 
 from termrise.configs.schema import Recipe
-from termrise.configs.stages import STAGE_KINDS
+from termrise.configs.stage_kinds import STAGE_KINDS
 
 STAGES = {"sft": {"data": "rows.jsonl"}, "rpr": {"critic": {"cold_start": True}}}
 URLS = (

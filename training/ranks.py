@@ -4,6 +4,8 @@ Every rank runs the same stages on the same tasks and seeds, and does its share 
 The main process alone writes the record.
 """
 
+import atexit
+import functools
 import heapq
 import os
 import socket
@@ -89,10 +91,25 @@ def free_port() -> int:
 @contextmanager
 def join_ranks(cuda: bool, needs_group: bool) -> Iterator[Ranks]:
     """Joins the ranks that a launcher started. DeepSpeed `needs_group` even for one."""
+    if "WORLD_SIZE" not in os.environ and not needs_group:
+        yield Ranks()
+        return
+    store, ranks = _process_group(cuda)
+    atexit.unregister(dist.destroy_process_group)  # after a failure it would wait for ranks that are gone
+    try:
+        yield ranks
+        ranks.wait()
+    except Exception as error:
+        if ranks.size > 1 and (cause := _earlier_cause(store, f"rank {ranks.rank}: {error}")):
+            raise MachineError(f"stopped with {cause}") from error
+        raise
+    atexit.register(dist.destroy_process_group)
+
+
+@functools.cache
+def _process_group(cuda: bool) -> tuple[dist.Store, Ranks]:
+    """It lasts as long as the process, since a script may train and then evaluate, and DeepSpeed holds on to it."""
     if "WORLD_SIZE" not in os.environ:
-        if not needs_group:
-            yield Ranks()
-            return
         alone = {"WORLD_SIZE": "1", "RANK": "0", "LOCAL_RANK": "0", "MASTER_ADDR": "127.0.0.1"}
         os.environ.update(alone, MASTER_PORT=str(free_port()))
     local_rank = int(os.environ.get("LOCAL_RANK", "0"))
@@ -100,17 +117,9 @@ def join_ranks(cuda: bool, needs_group: bool) -> Iterator[Ranks]:
         torch.cuda.set_device(local_rank)
     store, rank, size = next(dist.rendezvous("env://"))
     dist.init_process_group("nccl" if cuda else "gloo", store=store, rank=rank, world_size=size)
-    try:
-        patient = dist.new_group(backend="gloo", timeout=timedelta(days=7))
-        nodes = Ranks(rank, size, patient=patient).gather(f"{socket.gethostname()}/{rank - local_rank}")
-        ranks = Ranks(rank, size, local_rank, tuple(nodes), patient)
-        yield ranks
-        ranks.wait()
-    except Exception as error:
-        if size > 1 and (cause := _earlier_cause(store, f"rank {rank}: {error}")):
-            raise MachineError(f"stopped with {cause}") from error
-        raise
-    dist.destroy_process_group()
+    patient = dist.new_group(backend="gloo", timeout=timedelta(days=7))
+    nodes = Ranks(rank, size, patient=patient).gather(f"{socket.gethostname()}/{rank - local_rank}")
+    return store, Ranks(rank, size, local_rank, tuple(nodes), patient)
 
 
 def _earlier_cause(store: dist.Store, cause: str) -> str | None:

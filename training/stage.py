@@ -45,6 +45,8 @@ class StageContext:
 
 
 class Stage(Protocol):
+    """A stage's class also has a `Config`, which is the pydantic model of its recipe keys."""
+
     def __init__(self, config: Any, context: StageContext) -> None: ...
 
     def run(self, state: State) -> State:

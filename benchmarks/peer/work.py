@@ -17,7 +17,7 @@ from termrise.envs.progress import no_progress
 from termrise.envs.storage import read_record
 from termrise.envs.tasks.read import read_task
 from termrise.envs.tasks.task import Split, Task
-from termrise.launch.cli.ranks import start_ranks
+from termrise.launch.ranks import start_ranks
 from termrise.training.data.preview import split_tasks
 from termrise.training.evaluation.evaluate import TrialResult, eval_job, summarise
 from termrise.training.runner.checks import check_recipe

@@ -1,7 +1,7 @@
 """Builds the Env of a task, inside its stack of wrappers."""
 
 from collections.abc import Mapping
-from functools import cache, partial
+from functools import partial
 from typing import Any, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, ValidationError, create_model
@@ -125,7 +125,6 @@ def _checked(kind: type[Wrapper], options: Mapping[str, Any]) -> dict[str, Any]:
         raise UserError(explain(first, ("options", *first["loc"]), model.model_fields or ["no option"])) from error
 
 
-@cache
 def options_of(kind: type[Wrapper]) -> type[BaseModel]:
     hints = get_type_hints(kind, include_extras=True)
     names = [name for name in hints if name not in Wrapper.__annotations__ and not name.startswith("_")]

@@ -1,9 +1,8 @@
 """The `termrise` command, and its exit statuses."""
 
-import resource
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import typer
 
@@ -11,7 +10,8 @@ from ...configs.errors import MachineError, UserError
 from ...configs.sandbox import SandboxConfig
 from ...envs.sandbox.probe import require_sandbox
 from ..console import say, show_log
-from . import doctor, evaluation, evolve, export, grading, importing, reconstruct, report, rig, tasks, training
+from ..ranks import allow_many_files
+from . import doctor, evaluation, evolve, export, grading, importing, reconstruct, report, rig, sweep, tasks, training
 
 app = typer.Typer(
     help="Turn an open model and a folder of terminal tasks into a better terminal agent.",
@@ -20,6 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command("train")(training.train)
+app.command("sweep")(sweep.sweep)
 app.command("eval")(evaluation.evaluate)
 app.command("compare")(evaluation.compare)
 app.command("export")(export.export)
@@ -36,9 +37,7 @@ app.add_typer(tasks.app, name="tasks")
 
 def main() -> None:
     show_log()
-    with suppress(ValueError, OSError):  # each live sandbox holds several descriptors
-        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 65536), hard))
+    allow_many_files()
     with _exit_statuses():
         # The deepspeed launcher adds this, and sets LOCAL_RANK as well.
         app([word for word in sys.argv[1:] if not word.startswith("--local_rank=")], prog_name="termrise")

@@ -15,8 +15,8 @@ from ...configs.schema import Recipe
 from ...envs.pool.sources import Sources
 from ..console import emit, progress, say, show, table
 from ..doctor.findings import Finding, exit_status, failure
+from ..ranks import start_ranks
 from .options import Json
-from .ranks import start_ranks
 from .training import Overrides
 
 if TYPE_CHECKING:

@@ -1,25 +1,19 @@
 """`termrise eval` and `termrise compare`."""
 
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from ...configs.errors import MachineError
 from ...configs.loader import load_recipe
-from ...envs.dedup.fingerprints import FILE as FINGERPRINTS
-from ...envs.dedup.fingerprints import read_fingerprints
-from ...training.models.revision import model_folder
-from ...training.run.records import ModelStamp
-from ..console import emit, progress, say
-from ..inference import inference_recipe
+from ..console import IS_MAIN_PROCESS, emit, say
+from ..inference import find_tasks, inference_recipe
 from . import tables
-from .options import SOURCE, Exclude, Include, Json, Keys, find_tasks
-from .ranks import start_ranks
+from .options import SOURCE, Exclude, Include, Json, Keys
+from .sweep import show_over_seeds
 from .training import Overrides
 
-Stored = Annotated[Path, typer.Argument(help="An evaluation's folder, a run or one of its stages, or a Harbor job.")]
+_STORED = "An evaluation's folder, a run or one of its stages, a Harbor job, a sweep or one of its settings."
 
 
 def evaluate(
@@ -34,40 +28,34 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Measure a model's pass rate. A stage's model runs with the settings that it was trained with."""
+    from ..api import require_a_grade, run_evaluation
+
     recipe, served = inference_recipe(model, source, overrides or (), out)
     tasks, broken = find_tasks(paths, recipe.sandbox, include, exclude, "test")
-    taught_by, seen = [], []
-    if not served:
-        folder = model_folder(recipe.model.source, FINGERPRINTS)
-        taught_by, seen = ModelStamp.of(folder).taught_by, read_fingerprints(folder).seen(tasks)
-    with nullcontext() if served else start_ranks(recipe) as hardware:
-        from ...training.evaluation.repeated import BenchmarkRun
-
-        evaluation = BenchmarkRun(
-            recipe, tasks, broken, repeats or recipe.eval.repeats, out, taught_by, {t.name for t in seen}
-        )
-        result = evaluation.run(hardware, progress)
-    if hardware and not hardware.ranks.is_main_process:
+    result = run_evaluation(recipe, served, tasks, broken, repeats, out, relaunch=True)
+    if not (served or IS_MAIN_PROCESS):
         return
     if as_json:
         for record in (*result.attempts, result.as_dict()):
             emit(record)
     else:
         tables.show_evaluation(result)
-    if result.error_share == 1:
-        raise MachineError(f"every attempt ended in error; the first: {result.attempts[0]['reason']}")
+    require_a_grade(result)
 
 
 def compare(
-    first: Stored,
-    second: Stored,
+    first: Annotated[Path, typer.Argument(help=_STORED)],
+    second: Annotated[Path | None, typer.Argument(help="Another of those. A whole sweep needs none.")] = None,
     keys: Keys = None,
     by_name: Annotated[bool, typer.Option("--by-name", help="Also pair tasks whose files differ.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Compare two results task by task. The gain is from the first to the second."""
+    """Compare two results task by task, or a sweep's settings over their seeds. The gain is on the first."""
     from ...training.evaluation.results import compare_results, read_results
+    from ...training.evaluation.seeds import runs_in
 
+    if not second or any(runs_in(path) not in ([], [path]) for path in (first, second)):
+        return show_over_seeds([first, second] if second else [first], as_json)
     config = load_recipe(None, keys or (), {"model": {"name": "none"}}).sandbox
     tasks, summary = compare_results(read_results(first, config), read_results(second, config), by_name)
     if summary.changed:

@@ -9,7 +9,8 @@ import typer
 from ...configs.errors import MachineError, UserError
 from ...envs.sandbox.probe import require_sandbox
 from ..console import emit, progress, say, show, table
-from .options import AuthorUrl, Exclude, Include, Json, Paths, Settings, find_tasks, with_settings
+from ..inference import find_tasks
+from .options import AuthorUrl, Exclude, Include, Json, Paths, Settings, with_settings
 
 if TYPE_CHECKING:
     from ...envs.synthesis.evolve.folder import Line

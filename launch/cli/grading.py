@@ -12,7 +12,8 @@ from ...envs.gate.gate import REPEATS, gate_all, play
 from ...envs.sandbox.choice import choose
 from ...envs.sandbox.probe import require_sandbox
 from ..console import emit, progress, say, show
-from .options import SOURCE, Exclude, Include, Json, Paths, Settings, find_task, find_tasks, with_settings
+from ..inference import find_tasks
+from .options import SOURCE, Exclude, Include, Json, Paths, Settings, find_task, with_settings
 from .tasks import show_results
 
 

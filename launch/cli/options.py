@@ -15,11 +15,9 @@ from ...configs.loader import load_recipe
 from ...configs.sandbox import SandboxConfig
 from ...configs.schema import Recipe
 from ...envs.attempts.attempt import check_kind
-from ...envs.runtime.images.store import store_folder
-from ...envs.tasks.read import Broken
 from ...envs.tasks.sources.addresses import masked
-from ...envs.tasks.sources.read import read_together, select
 from ...envs.tasks.task import Task
+from ..inference import find_tasks
 
 SOURCE = "A folder, a Parquet file, a git URL@REVISION#FOLDER, a Hub ORG/NAME@REVISION, or Harbor's NAME@VERSION."
 Paths = Annotated[list[str], typer.Argument(help=SOURCE)]
@@ -81,20 +79,6 @@ def with_settings(command: Command, omit: str = "") -> Command:
     signature = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in parameters])
     run.__signature__ = signature  # type: ignore[attr-defined]
     return run
-
-
-def find_tasks(
-    paths: Sequence[str],
-    config: SandboxConfig,
-    include: Sequence[str] | None = None,
-    exclude: Sequence[str] | None = None,
-    split: str = "",
-) -> tuple[list[Task], list[Broken]]:
-    """`split` is the one that is taken from a Hub dataset with several."""
-    tasks, broken = read_together(paths, store_folder(config), split=split)
-    if not tasks and not broken:
-        raise UserError(f"{', '.join(map(masked, paths))}: no task here; a Harbor task is a folder with a task.toml")
-    return select(tasks, broken, include or (), exclude or (), "--")
 
 
 def find_task(path: str, config: SandboxConfig, include: Sequence[str] | None, exclude: Sequence[str] | None) -> Task:

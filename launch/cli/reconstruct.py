@@ -11,7 +11,8 @@ from ...envs.sandbox.probe import require_sandbox
 from ...envs.synthesis.reconstruct.dropped import NO_ANSWER
 from ...envs.synthesis.reconstruct.options import MODES, Options
 from ..console import emit, progress, say, show
-from .options import AuthorUrl, Json, Settings, find_tasks, with_settings
+from ..inference import find_tasks
+from .options import AuthorUrl, Json, Settings, with_settings
 
 if TYPE_CHECKING:
     from ...envs.synthesis.reconstruct.funnel import Funnel

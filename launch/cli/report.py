@@ -9,7 +9,9 @@ from ..console import show
 
 
 def report(
-    runs: Annotated[list[Path], typer.Argument(metavar="RUN_DIR...", help="A run, finished or not, or several.")],
+    runs: Annotated[
+        list[Path], typer.Argument(metavar="RUN_DIR...", help="A run, finished or not, several runs, or a sweep.")
+    ],
     out: Annotated[
         Path | None,
         typer.Option(

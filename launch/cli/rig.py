@@ -10,9 +10,9 @@ import typer
 from ...configs.errors import MachineError, UserError
 from ...envs.tasks.read import refuse_inside
 from ..console import emit, progress, say, table
-from ..inference import inference_recipe
-from .options import AuthorUrl, Exclude, Include, Json, Paths, Settings, find_tasks, with_settings
-from .ranks import start_ranks
+from ..inference import find_tasks, inference_recipe
+from ..ranks import start_ranks
+from .options import AuthorUrl, Exclude, Include, Json, Paths, Settings, with_settings
 
 
 @with_settings

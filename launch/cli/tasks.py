@@ -19,7 +19,8 @@ from ...envs.tasks.read import Broken
 from ...envs.tasks.task import Split, Task
 from ...envs.tasks.write import write_task
 from ..console import emit, progress, say, show, table
-from .options import Exclude, Include, Json, Paths, Settings, find_tasks, with_settings
+from ..inference import find_tasks
+from .options import Exclude, Include, Json, Paths, Settings, with_settings
 
 app = typer.Typer(help="List, prepare, run and check tasks, and make new ones.", no_args_is_help=True)
 

@@ -10,10 +10,10 @@ import typer
 from ...configs.errors import UserError
 from ...configs.loader import dump_recipe, load_recipe
 from ...configs.redaction import redact
-from ..console import progress, say
+from ..console import IS_MAIN_PROCESS, say
+from ..ranks import start_ranks
 from . import tables
 from .plan import describe_plan
-from .ranks import start_ranks
 
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as run.seed=1.")]
 
@@ -28,6 +28,7 @@ def train(
     """Train a model through a recipe's stages. The same command resumes."""
     from ...training.data.preview import preview
     from ...training.runner.checks import check_recipe, require_stages
+    from ..api import run_training
     from ..sizing.report import describe_memory
 
     recipe = load_recipe(source, overrides or ())
@@ -43,31 +44,15 @@ def train(
         print(dump_recipe(recipe) + redact(describe_plan(recipe, tasks, describe_memory(recipe))))
         return
     with start_ranks(recipe, nodes, meet_at) as hardware:
-        from ...training.runner import runner
         from ...training.stopping import Stopped
 
-        opened: list[Path] = []
         try:
-            stages = runner.train(recipe, sources, hardware, progress, lambda run: opened.append(run.path)).stages
+            result = run_training(recipe, sources, hardware)
         except Stopped as stop:
-            if hardware.ranks.is_main_process:
+            if IS_MAIN_PROCESS:
                 say(f"stopped by {signal.Signals(stop.number).name}; the same command goes on from here")
             sys.exit(128 + stop.number)
-        finally:
-            if opened and hardware.ranks.is_main_process:
-                _write_report(opened[0])
-    if not hardware.ranks.is_main_process:
-        return
-    tables.show_stages(stages)
-    if actor := stages[-1].actor:
-        say(f"the trained model is in {Path(recipe.run.dir) / actor}")
-
-
-def _write_report(run: Path) -> None:
-    """Also of a run that has stopped or failed, whose own error this must not hide."""
-    from ..report.page import write_report
-
-    try:
-        say(f"the report is {write_report([run])}")
-    except (UserError, OSError) as error:
-        say(f"warning: no report was written: {error}")
+    if IS_MAIN_PROCESS:
+        tables.show_stages(result.stages)
+        if actor := result.stages[-1].actor:
+            say(f"the trained model is in {Path(recipe.run.dir) / actor}")

@@ -72,8 +72,11 @@ def _method(source: StoredRun, stage: StageRecord) -> Iterator[str]:
     if kind == "rsr":
         yield from _rsr(checked(RsrConfig, config, source.path / "stages" / stage.name))
     elif kind == "rpr":
-        how = "group-relative advantages" if config.get("advantage") == "grpo" else "a critic"
+        advantage, loss = str(config.get("advantage")), config.get("loss", "ppo")
+        how = {"grpo": "group-relative advantages", "gae": "a critic"}.get(advantage, f"the estimator {advantage}")
         yield f"RPR: PPO with {how} and the reward {config.get('reward', 'spr')}, up to {config.get('steps')} steps."
+        yield from [f"The policy loss was {loss}."] * (loss != "ppo")
+        yield from ["Shorter successes earned more."] * bool(config.get("length_penalty"))
     elif kind == "sft":
         yield "Supervised fine-tuning on a dataset."
     elif kind == "evolve":
@@ -81,6 +84,8 @@ def _method(source: StoredRun, stage: StageRecord) -> Iterator[str]:
     elif kind == "rig":
         reference = ", which could use their reference solutions" if source.recipe.rig.use_reference else ""
         yield f"Gave training tasks wrappers that make them easier or harder{reference}, and trained nothing."
+    elif kind:
+        yield f"A stage of the user's own, {kind}. This card does not know what it learned from."
     if stage.rolled_back:
         yield "It was rolled back, so its training is not in these weights."
         decisions: Iterator[dict[str, Any]] = (row for _, row in source.rows(f"stages/{stage.name}/decisions.jsonl"))

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from ...configs.errors import UserError, suggest
 from ...configs.model import split_revision
 from ...configs.redaction import masked
 from ...configs.schema import Recipe
 from ...envs.logs.content import Unusable, validated
-from ...envs.storage import Record, parse_record
+from ...envs.storage import Record, first_problem, parse_record
 from ...training.models.revision import PinnedModel
 from ...training.run.records import STAGE_NAME, RunRecord, StageStart, Summary
 
@@ -29,7 +29,7 @@ class StoredRun:
             raise UserError(f"{path}: is not a termrise run, since it has no run.json; give the folder of run.dir")
         record = self.read("run.json", RunRecord)
         masked(record.recipe)  # an older run has its secrets, which `redact` must know
-        self.id, self.recipe = record.id, checked(Recipe, record.recipe, self.path / "run.json")
+        self.id, self.recipe = record.id, _stored_recipe(record.recipe, self.path / "run.json")
         asked = self.recipe.model.precision
         self.in_fp32 = asked == "fp32" or (asked == "auto" and record.precision.get("cpu") == "float32")
         self.finished = self.read("summary.json", Summary).stages if self.find("summary.json") else []
@@ -97,6 +97,13 @@ class StoredRun:
         self.skipped += 1
         if self.skipped <= 10:
             _log.warning("skipped %s, line %d: %s", self.path / relative, line, reason)
+
+
+def _stored_recipe(keys: dict[str, Any], where: Path) -> Recipe:
+    try:
+        return Recipe.from_stored(keys)
+    except ValidationError as error:
+        raise UserError(f"{where}: {first_problem(error)}; put back the file that the run wrote") from error
 
 
 def checked(shape: type[M], value: Any, where: Path) -> M:

@@ -9,6 +9,7 @@ import yaml
 
 from ...configs.redaction import masked
 from ...training.evaluation.limits import LIMITS
+from ...training.evaluation.seeds import FinishedRun, final_stage, over_seeds
 from ...training.run.records import Alarm, Decision, Passed, RunRecord, StageRecord, StageStart, Summary
 from .files import RunFiles
 from .growth import PoolRows, describe_lineages, describe_rigging
@@ -21,9 +22,11 @@ def describe(paths: Sequence[Path]) -> dict[str, Any]:
     labels, budget = _labels([files.path for files in readers]), Budget().shared_by(len(readers))
     runs = [{"label": label, **_describe_run(files, budget)} for label, files in zip(labels, readers, strict=True)]
     differences = _differences(readers, runs) if len(runs) > 1 else []
+    seeds = over_seeds(list(filter(None, map(_finished, readers)))) if len(runs) > 1 else []
+    seeds = seeds if any(len(row.seeds) > 1 for row in seeds) else []
     for files, run in zip(readers, runs, strict=True):
         run["notes"] = list(files.notes.values())
-    return {"runs": runs, "differences": differences, "limits": LIMITS}
+    return {"runs": runs, "differences": differences, "seeds": [row.as_dict() for row in seeds], "limits": LIMITS}
 
 
 def _describe_run(files: RunFiles, budget: Budget) -> dict[str, Any]:
@@ -57,6 +60,13 @@ def _describe_run(files: RunFiles, budget: Budget) -> dict[str, Any]:
             if (record := files.record(f"stages/{name}/stage.json", StageStart)) and record.config
         ],
     }
+
+
+def _finished(files: RunFiles) -> FinishedRun | None:
+    record, summary = files.record("run.json", RunRecord), files.record("summary.json", Summary)
+    stage = final_stage(record, summary) if record and summary else None
+    passed = files.record(f"stages/{stage}/passed.json", Passed) if stage else None
+    return FinishedRun(files.path, record.recipe, passed) if record and passed else None
 
 
 def _notices(files: RunFiles, stages: Sequence[str], name: str, kind: type[Decision | Alarm]) -> list[dict[str, Any]]:

@@ -12,6 +12,7 @@ import jinja2
 
 from ...configs.errors import UserError
 from ...envs.storage import FORMAT_VERSION, write_text
+from ...training.evaluation.seeds import runs_in
 from .contents import describe
 from .text import embeddable
 
@@ -26,7 +27,7 @@ def write_report(runs: Sequence[Path], out: Path | None = None) -> Path:
         raise UserError("report: there is no run to report on; give a run directory")
     out = (out or (runs[0] if len(runs) == 1 else Path()) / "report.html").expanduser()
     _refuse_other_file(out)
-    page = _render(describe(runs))
+    page = _render(describe([run for path in runs for run in runs_in(path.expanduser()) or [path]]))
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         # No lock is held, so the run and a person may both be writing; each needs a draft of its own.

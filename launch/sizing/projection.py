@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ...configs.schema import Recipe
+from ...configs.stage_kinds import UserStageConfig
 from ...configs.stages import EvolveStageConfig, RigStageConfig, RprConfig, RsrConfig, SftStageConfig, StageConfig
 from ...envs.logs.rows import read_rows
 from ...envs.pool.sources import Sources
@@ -71,7 +72,7 @@ def project(recipe: Recipe, sources: Sources, pilot: Pilot) -> list[Projected]:
             written = models + checkpoint * (seconds // every_s if every_s else 0)
             seconds += pilot.load_s + pilot.save_s * written / pilot.sizes.actor_bytes + held_out * pilot.episode_s
             episodes += held_out
-        hours = None if isinstance(stage, EvolveStageConfig) else seconds / 3600
+        hours = None if isinstance(stage, EvolveStageConfig | UserStageConfig) else seconds / 3600
         disk = (models, checkpoint * checkpoints_at_peak(recipe), episodes * pilot.episode_bytes)
         rows.append(Projected(name, round(episodes), hours, *map(round, disk)))
     return rows
@@ -108,6 +109,8 @@ def assumptions(recipe: Recipe, pilot: Pilot) -> Iterator[str]:
         yield "Rigging uses every round on every task, which is the most that it can."
     if "evolve" in kinds or recipe.pool.evolve_ahead:
         yield "Evolution is not projected: its time is the author's and the gate's."
+    if any(isinstance(stage, UserStageConfig) for stage in recipe.stages):
+        yield "The time of your own stages is not projected, and each is taken to leave an actor."
     if recipe.steer:
         yield "The run steers itself, so its stages will be other than these, and validation adds to them."
 

@@ -10,7 +10,7 @@ from termrise.configs.errors import UserError
 from termrise.configs.loader import load_recipe
 from termrise.envs.trajectory import Verdict
 from termrise.rewards.divisors import Divisors
-from termrise.rewards.functions import REWARDS, FamilyStatistics
+from termrise.rewards.functions import REWARDS, CountedTrajectory, FamilyStatistics
 from termrise.rewards.scorer import Scorer
 from termrise.training.data.intake import warn_without_checks
 from termrise.training.runner.checks import check_names
@@ -24,6 +24,10 @@ def mine(monkeypatch):
     return module
 
 
+def played(verdict, tokens=1):
+    return CountedTrajectory("task", "family", "Do it.", "plain", (), "claimed", verdict, turn_tokens=(tokens,))
+
+
 async def later(verdict, family):
     return 1
 
@@ -31,7 +35,7 @@ async def later(verdict, family):
 @pytest.mark.parametrize(
     ("reward", "message"),
     [
-        (lambda verdict, family, episode: 1, r"cannot be called as f\(verdict, family\).*'episode'"),
+        (lambda verdict, family, episode: 1, r"cannot be called.*'episode'.*f\(verdict, family\).*trajectory"),
         (3, "cannot be called"),
         (lambda verdict, family: verdict.turns, r"raised AttributeError.*test_scorer.py, line \d+"),
         (lambda verdict, family: sys.exit(1), "raised SystemExit"),
@@ -41,7 +45,7 @@ async def later(verdict, family):
         (lambda verdict, family: None, "returned None"),
         (lambda verdict, family: "1", "returned '1'"),
         (lambda verdict, family: np.ones(2), "returned array"),
-        (later, "is async"),
+        (later, "cannot be called.*async"),
     ],
 )
 def test_a_reward_is_tried_before_any_work(reward, message, mine):
@@ -53,14 +57,14 @@ def test_a_reward_is_tried_before_any_work(reward, message, mine):
 @pytest.mark.parametrize("value", [np.float32(1), np.int64(1), np.True_, np.array(1.0), True])
 def test_any_kind_of_number_will_do(value, mine):
     mine.f = lambda verdict, family: value
-    (reward,) = Scorer("mine:f", "reward").score([(Verdict("pass"), FAMILY, 0)])
+    (reward,) = Scorer("mine:f", "reward").score([(played(Verdict("pass")), FAMILY, 0)])
     assert (reward, type(reward)) == (1, float)
 
 
 def test_credit_never_exceeds_the_tasks_checks():
     forged = Verdict("fail", 999_998, 999_999)
-    assert Scorer("fdr", "reward").score([(forged, FAMILY, 2)]) == [1.0]
-    assert Scorer("spr", "reward").score([(forged, FAMILY, 2)]) == [0.5]
+    assert Scorer("fdr", "reward").score([(played(forged), FAMILY, 2)]) == [1.0]
+    assert Scorer("spr", "reward").score([(played(forged), FAMILY, 2)]) == [0.5]
     assert REWARDS["fdr"](Verdict("fail", 999_998, 2), FAMILY) == 1.0
 
 
@@ -72,7 +76,25 @@ def test_tampering_earns_nothing(name, outcome, passed, total):
 def test_tampering_gets_the_lowest_of_a_users_rewards(mine):
     mine.f = lambda verdict, family: 1 if verdict.success else -verdict.passed
     verdicts = [Verdict("pass", 3, 3), Verdict("fail", 2, 3), Verdict("fail", 3, 3, tampered=True)]
-    assert Scorer("mine:f", "reward").score([(verdict, FAMILY, 3) for verdict in verdicts]) == [1, -2, -2]
+    assert Scorer("mine:f", "reward").score([(played(verdict), FAMILY, 3) for verdict in verdicts]) == [1, -2, -2]
+
+
+lengths = st.integers(0, 10**6)
+
+
+@given(st.sampled_from(["spr", "binary"]), st.floats(0.01, 100), st.integers(0, 999), lengths, lengths)
+def test_a_length_penalty_orders_successes_and_keeps_every_failure_below_them(name, weight, checks, short, more):
+    won, lost = Verdict("pass"), Verdict("fail", checks, checks + 1)
+    episodes = [played(verdict, tokens) for verdict in (won, lost) for tokens in (short, short + more + 1)]
+    rewards = Scorer(name, "reward", weight, 100).score([(episode, FAMILY, 0) for episode in episodes])
+    assert rewards[0] > rewards[1] > rewards[2] == rewards[3]
+
+
+def test_only_a_reward_that_names_the_trajectory_gets_it(mine):
+    mine.asks = lambda verdict, family, trajectory: trajectory.reply_tokens + trajectory.verdict.passed
+    mine.takes_any = lambda verdict, family, **more: len(more)
+    episodes = [(played(Verdict("fail", 99, 100), 40), FAMILY, 2)]
+    assert [Scorer(f"mine:{name}", "reward").score(episodes) for name in ("asks", "takes_any")] == [[42], [0]]
 
 
 def test_a_familys_divisor_is_fixed_once_its_counts_arrive():

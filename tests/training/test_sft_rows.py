@@ -126,8 +126,7 @@ def test_a_row_that_holds_a_held_out_instruction_is_skipped(make_context, make_t
     ]
     (data := tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
     context = make_context({"kind": "sft", "data": str(data)}, held_out=held_out)
-    SftStage(context.recipe.stages[0], context)._prepare()
-    assert [row["row"] for row in read_lines(tmp_path / "sft.jsonl")] == [f"{data}, line 7"]
+    assert [row["row"] for row in SftStage(context.recipe.stages[0], context)._make_examples()] == [f"{data}, line 7"]
     data.write_text(
         "\n".join(json.dumps(to_atif(replace(SOLVED, instruction=text), "m")) for text in [*asked, "Do it."])
     )

@@ -1,11 +1,13 @@
 """Advantage estimators. Every tensor is flat over generated tokens: prompts and observations are not in it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from ...configs.errors import UserError
+from ...configs.plugins import Plugin
 from ...configs.stages import RprConfig
 from .batch import Batch
 
@@ -60,3 +62,27 @@ def explained_variance(values: Tensor, targets: Tensor) -> float | None:
     """1 - Var(G - v) / Var(G), or None when all targets are equal."""
     spread = targets.var(correction=0)
     return float(1 - (targets - values).var(correction=0) / spread) if spread > 1e-10 else None
+
+
+ESTIMATORS: dict[str, Callable[..., Tensor | Estimate]] = {"gae": gae, "grpo": grpo}
+
+
+def run_estimator(estimator: Plugin, batch: Batch, values: Tensor | None, config: RprConfig) -> Estimate:
+    """It works on the CPU. Without targets of its own, the critic's are the values plus the advantages."""
+    result = estimator(batch, values=None if values is None else values.cpu(), config=config)
+    given, device = result if isinstance(result, Estimate) else Estimate(result), batch.sampler_logprobs.device
+
+    def per_token(numbers: object) -> Tensor:
+        shapes = (len(batch.episodes),), (sum(batch.lengths),)
+        if not (isinstance(numbers, Tensor) and numbers.shape in shapes and numbers.isfinite().all()):
+            raise UserError(
+                f"{estimator.named} returned {numbers!r:.80}; make it return a tensor of finite numbers, one for each "
+                f"of the {shapes[0][0]} episodes or of the {shapes[1][0]} generated tokens"
+            )
+        flat = numbers.detach().float().to(device)
+        return flat if flat.shape == shapes[1] else flat.repeat_interleave(torch.tensor(batch.lengths, device=device))
+
+    advantages = per_token(given.advantages)
+    if values is None:
+        return Estimate(advantages)
+    return Estimate(advantages, values + advantages if given.targets is None else per_token(given.targets), values)

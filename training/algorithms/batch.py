@@ -22,6 +22,8 @@ class Minibatch:
 
 
 class Batch:
+    """`rewards` is [episodes]. The rollouts of one task are neighbours, in runs of `group_sizes`."""
+
     def __init__(self, episodes: Sequence[Episode], packer: Packer, rewards: Sequence[float] = ()) -> None:
         self.episodes, self._packer, self.ranks = episodes, packer, packer.ranks
         self.rewards = torch.tensor(rewards, dtype=torch.float64)

@@ -1,7 +1,19 @@
 """PPO's losses. Every tensor is flat over generated tokens: prompts and observations are not in it."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
+
+from ...configs.stages import RprConfig
+
+
+def ppo(logprobs: Tensor, old_logprobs: Tensor, advantages: Tensor, *, config: RprConfig) -> Tensor:
+    """[tokens] -> [tokens]. PPO's clipped objective."""
+    return clipped_policy_loss((logprobs - old_logprobs).exp(), advantages, config.ratio_min, config.ratio_max)
+
+
+LOSSES: dict[str, Callable[..., Tensor]] = {"ppo": ppo}
 
 
 def clipped_policy_loss(ratio: Tensor, advantages: Tensor, low: float, high: float) -> Tensor:

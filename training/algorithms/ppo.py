@@ -6,10 +6,10 @@ from dataclasses import asdict
 from pathlib import Path
 from statistics import fmean
 
-import torch
 from transformers import PreTrainedModel
 
 from ...configs.model import ModelConfig
+from ...configs.plugins import ESTIMATOR, Plugin
 from ...configs.stages import RprConfig
 from ..models.actor import Actor
 from ..models.critic import Critic
@@ -17,7 +17,7 @@ from ..models.hardware import Hardware
 from ..models.learner import Learner
 from ..models.packing import packer_for
 from ..rollout.metrics import Metrics, prefixed
-from .advantages import Estimate, explained_variance, gae, grpo
+from .advantages import ESTIMATORS, Estimate, explained_variance, run_estimator
 from .batch import Batch
 from .update import update_actor, update_critic
 
@@ -35,6 +35,7 @@ class PpoTrainer:
         timed: Callable[[str], AbstractContextManager[None]],
     ) -> None:
         self._config, self._timed, self.model = config, timed, load_actor()
+        self._estimator = Plugin(config.advantage, ESTIMATORS, "advantage", ESTIMATOR)
         self.packer = packer_for(self.model, settings.micro_batch_tokens, hardware)
         self.critic = self._reference = None
         if config.uses_critic:  # first, while the actor's layers are as they were loaded
@@ -68,15 +69,10 @@ class PpoTrainer:
             yield
 
     def estimate_advantages(self, batch: Batch, new_critic: bool = False) -> Estimate:
-        if not self.critic:
-            advantages = grpo(batch).repeat_interleave(torch.tensor(batch.lengths))
-            return Estimate(advantages.to(self.packer.device))
-        if new_critic:  # from zero, Adam overshoots the mean reward and swings about it for many steps
+        if self.critic and new_critic:  # from zero, Adam overshoots the mean reward and swings about it for many steps
             self.critic.fill(self.critic.module.head.bias, fmean(batch.rewards.tolist()))
-        values = batch.predict(self.critic.model)
-        estimate = gae(batch, values=values.cpu(), config=self._config)
-        assert estimate.targets is not None
-        return Estimate(estimate.advantages.to(values.device), estimate.targets.to(values.device), values)
+        values = batch.predict(self.critic.model) if self.critic else None
+        return run_estimator(self._estimator, batch, values, self._config)
 
     def update_critic(self, batch: Batch, estimate: Estimate) -> Metrics:
         if not self.critic or estimate.values is None or estimate.targets is None:

@@ -8,11 +8,13 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
+from ...configs.errors import UserError
+from ...configs.plugins import LOSS, Plugin
 from ...configs.stages import CriticConfig, RprConfig
 from ..models.learner import Learner
 from ..models.packing import Pack
 from .batch import Batch, Minibatch
-from .losses import clipped_policy_loss, clipped_value_loss, importance_weights, kl_estimate
+from .losses import LOSSES, clipped_value_loss, importance_weights, kl_estimate, ppo
 
 
 @dataclass(frozen=True)
@@ -55,16 +57,24 @@ def update_actor(
 ) -> ActorUpdate:
     # With one minibatch the weights are still the step's first, so the training pass itself gives logp_old.
     known = None if config.minibatches == 1 else batch.predict(lambda pack: actor.model(pack)[0])
-    seen = advantages.new_zeros(3, len(advantages))
+    policy_loss, seen = Plugin(config.loss, LOSSES, "loss", LOSS), advantages.new_zeros(3, len(advantages))
 
     def token_loss(pack: Pack, places: Tensor) -> Tensor:
         logprobs, entropy = actor.model(pack)
         if pack.filler:
             return logprobs
         old = logprobs.detach() if known is None else known[places]
-        ratio = (logprobs - old).exp()
-        loss = clipped_policy_loss(ratio, advantages[places], config.ratio_min, config.ratio_max)
-        seen[:, places] = torch.stack([old, entropy, loss > -ratio * advantages[places]]).detach()
+        loss = policy_loss(logprobs, old, advantages[places], config=config)
+        if not (isinstance(loss, Tensor) and loss.shape == logprobs.shape and loss.requires_grad):
+            raise UserError(
+                f"{policy_loss.named} returned {loss!r:.80}; make it return one loss for each of the {len(logprobs)} "
+                "tokens, with a gradient through logprobs"
+            )
+        with torch.no_grad():
+            clipped = (
+                ppo(logprobs, old, advantages[places], config=config) > -(logprobs - old).exp() * advantages[places]
+            )
+            seen[:, places] = torch.stack([old, entropy, clipped])
         loss = loss * importance_weights(old, batch.sampler_logprobs[places], config.importance_cap)
         if reference_logprobs is not None:
             loss = loss + config.kl_coef * kl_estimate(logprobs, reference_logprobs[places])

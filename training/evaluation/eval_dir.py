@@ -37,7 +37,7 @@ class EvalDir:
     def begin(self) -> None:
         record = self.path / "evaluation.json"
         if record.exists() and any(self.path.glob("attempts/*.json")):
-            recipes = (Recipe.model_validate(read_record(record)["recipe"]), self.recipe)
+            recipes = (Recipe.from_stored(read_record(record)["recipe"]), self.recipe)
             stored, given = (recipe.model_dump(mode="json", include=_FIXED, exclude=_FREE) for recipe in recipes)
             refuse_changes(stored, given, f"--out: {self.path} holds an evaluation with other settings")
         write_record(record, {"recipe": self.recipe.model_dump(mode="json", include=_FIXED)})

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from statistics import fmean, pvariance
+from statistics import fmean, pvariance, stdev
 
-from scipy.stats import binomtest
+from scipy.stats import binomtest, t, ttest_ind
 
 _Z = 1.959964
 
@@ -43,3 +43,21 @@ def paired_difference(before: Sequence[float], after: Sequence[float]) -> dict[s
         "lost": lost,
         "p": float(binomtest(gained, gained + lost).pvalue) if gained + lost else 1.0,
     }
+
+
+def mean_interval(values: Sequence[float]) -> tuple[float, float] | None:
+    """Student's interval for a mean. It takes two values or more."""
+    if len(values) < 2:
+        return None
+    margin = float(t.ppf(0.975, len(values) - 1)) * stdev(values) / math.sqrt(len(values))
+    return fmean(values) - margin, fmean(values) + margin
+
+
+def welch_interval(before: Sequence[float], after: Sequence[float]) -> tuple[float, float] | None:
+    """For the difference of the means of two independent samples."""
+    if min(len(before), len(after)) < 2:
+        return None
+    if not (stdev(before) or stdev(after)):
+        return (after[0] - before[0],) * 2
+    low, high = ttest_ind(after, before, equal_var=False).confidence_interval()
+    return float(low), float(high)

@@ -46,7 +46,7 @@ class Parent:
 
 def agrees(run: Path, recipe: Recipe, section: str) -> bool:
     """Whether a stored run has this section of the recipe too."""
-    stored = Recipe.model_validate(RunRecord.read(run / "run.json").recipe)
+    stored = Recipe.from_stored(RunRecord.read(run / "run.json").recipe)
     return stored.model_dump(mode="json")[section] == recipe.model_dump(mode="json")[section]
 
 

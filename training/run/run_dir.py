@@ -13,7 +13,8 @@ from pydantic import BaseModel
 
 from ...configs.errors import UserError
 from ...configs.schema import Recipe
-from ...configs.stages import StageConfig, parse_stage
+from ...configs.stage_kinds import parse_stage
+from ...configs.stages import StageConfig
 from .changes import review_changes
 from .records import Decision, Origin, RunRecord, StageRecord, StageStart, StateRecord, Summary
 from .trained_on import note_teacher, through_endpoint
@@ -38,7 +39,7 @@ class RunDir:
         known = (path / "run.json").exists()
         self.record = RunRecord.read(path / "run.json") if known else RunRecord(id=uuid.uuid4().hex[:12])
         if self.record.recipe:
-            self._go_on_from(Recipe.model_validate(self.record.recipe))
+            self._go_on_from(Recipe.from_stored(self.record.recipe))
         self._update_record(recipe=recipe.model_dump(mode="json"))
 
     @property

@@ -29,12 +29,14 @@ class WandbLogger:
             ours = {"project": masked(config.project), "run_name": folder.name, "run_id": run_id, "root_dir": folder}
             ours |= {"silent": True, "console": "off", "init_timeout": 30}
             ours |= {"resume": "allow"} if mode == "online" else {}
-            own = user_settings().model_fields_set
+            ours |= {"run_group": masked(config.group)} if config.group else {}
+            theirs = user_settings()
+            own, tags = theirs.model_fields_set, dict.fromkeys([*masked(config.tags), *(theirs.run_tags or ())])
             settings = {name: value for name, value in ours.items() if name not in own}
             settings |= {} if mode == "online" else {"mode": mode}
             if any(masks_in(recipe)):  # saved code includes the working tree's changes, and so perhaps the recipe
                 settings["save_code"] = False
-            self._run = wandb.init(config=recipe, settings=wandb.Settings(**settings))
+            self._run = wandb.init(config=recipe, tags=list(tags) or None, settings=wandb.Settings(**settings))
             # An axis of our own: W&B drops points whose built-in step goes back, as it does after a resume.
             self._run.define_metric("step")
             self._run.define_metric("*", step_metric="step")

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from ...configs.stage_kinds import UserStageConfig
 from .. import stopping
 from ..data.collector import Collector
 from ..evaluation.evaluate import TrialResult, outcomes
@@ -21,6 +22,7 @@ from ..stages.rig import RigStage
 from ..stages.rpr.stage import RprStage
 from ..stages.rsr.stage import RsrStage
 from ..stages.sft.stage import SftStage
+from ..stages.user import UserStage
 from ..steering.decisions import judge
 from ..steering.schedule import StagePlan
 from .startup import Run
@@ -64,7 +66,7 @@ class StageRun:
             if (after := self._directory.state(StateRecord(**resumed.position))).actor != self._before.actor:
                 context.models.serve(after, resumed.weights_version)
             return after
-        after = STAGES[self._config.kind](self._config, context).run(self._before)
+        after = STAGES.get(self._config.kind, UserStage)(self._config, context).run(self._before)
         made = [folder for name in ("actor", "critic") if (folder := context.folder / name).exists()]
         context.checkpoints.save(TRAINED, self._directory.paths_of(after), made)
         stopping.release(self._ranks)
@@ -74,6 +76,8 @@ class StageRun:
     def keep_or_roll_back(self, trained: State) -> State:
         """Only a self-steered run rolls back, when validation shows that the stage did harm."""
         context, before, steer = self._context, self._before, self._context.recipe.steer
+        if isinstance(self._config, UserStageConfig):
+            self._has_new_actor = trained.actor != before.actor
         if not (steer and self._config and self._has_new_actor):
             return trained
         decision = Decision("rollback", "rolled back: it left no weights to go on with")

@@ -71,7 +71,7 @@ class RigStage:
         """The latest of the bare tasks, from the last stage that trained, if that was RPR. SFT changes too much."""
         latest: dict[str, deque[Trajectory]] = defaultdict(lambda: deque(maxlen=self._context.recipe.rig.rollouts))
         trained = [folder for folder in self._context.earlier if (folder / "actor").exists()]
-        if trained and trained[-1].name.startswith("rpr"):
+        if trained and trained[-1].name.startswith("rpr-"):
             with (trained[-1] / "episodes.atif.jsonl").open(encoding="utf-8") as lines:
                 for document in map(json.loads, lines):
                     if document["extra"]["termrise"]["task"] in names:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from ...configs.schema import Recipe
-from ...configs.stages import RigStageConfig, RprConfig, RsrConfig, StageConfig, parse_stage
+from ...configs.stage_kinds import parse_stage
+from ...configs.stages import RigStageConfig, RprConfig, RsrConfig, StageConfig
 from ...envs.pool.pool import Pool
 from ...envs.storage import read_records
 from ..ranks import Ranks

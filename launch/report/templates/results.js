@@ -106,7 +106,19 @@ function familiesSection(run) {
     note("Sorted by the last stage. A small n gives a wide interval; point at a cell to see it."));
 }
 
-function comparison({ runs, differences }) {
+function seedsCard(settings) {
+  const rows = settings.map((each) => [
+    each.name, each.seeds.join(", "), each.rates.map(percent).join(", "),
+    stacked(percent(each.mean), each.ci95 ? range(each.ci95) : "needs two seeds"),
+    each.gain_ci95 ? gainCell({ gain: each.gain, ci95: each.gain_ci95 }) : each.gain != null && stacked(points(each.gain), "needs two seeds"),
+  ]);
+  return rows.length > 0 && card("Over seeds",
+    table("Means over seeds", ["setting", "seeds", "test, by seed", "mean", `gain on ${settings[0].name}`], rows),
+    note(`Finished runs whose recipes differ only in the seed, on the ${plural(settings[0].n, "test task")} that all have. `,
+      "Small figures are 95% intervals over seeds. They do not cover the choice of tasks."));
+}
+
+function comparison({ runs, differences, seeds }) {
   const rows = runs.map((run, index) => {
     const last = finalStage(run), difference = differences[index];
     const paired = difference
@@ -131,6 +143,7 @@ function comparison({ runs, differences }) {
   const suitesOf = (run) => finalStage(run)?.eval.suites ?? {}, suites = unique(runs.flatMap((run) => Object.keys(suitesOf(run))));
   const headings = ["run", "final model", "test", `paired gain on ${runs[0].label}`, "shared tasks", "training episodes", "time"];
   return [
+    seedsCard(seeds),
     card(null, table("Final models", headings, rows),
       note("Small figures are 95% intervals. They cover the choice of tasks, and not the luck of a training seed.")),
     suites.length > 0 && card("Test suites", table("Final models by suite", ["suite", ...runs.map((run) => run.label)],

@@ -1,22 +1,19 @@
 """The RPR stage, which is PPO. Each step rolls out, scores, estimates advantages, and updates critic and actor."""
 
-from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
 from ....configs.stages import RprConfig
-from ....rewards.divisors import Divisors
-from ....rewards.scorer import Scorer
 from ...algorithms.batch import Batch, trainable
 from ...algorithms.ppo import PpoTrainer
-from ...rollout.episode import Episode
 from ...run.metrics import seconds_of
 from ...run.run_dir import State
 from ...stage import StageContext
 from ...steering.decisions import Cost
 from ..loop import Stateful, TrainLoop
 from .queue import RolloutQueue
+from .rewards import Rewards
 from .step_log import StepLog
 
 
@@ -28,9 +25,9 @@ class RprStage:
         self._cold_start = config.critic.cold_start or not context.models.start.critic
         self._phases = config.phases(self._cold_start)
         self._queue = RolloutQueue(config, context, len(self._phases))
-        self._scorer, self._divisors = Scorer(config.reward, f"{context.name}: reward"), Divisors({}, config.divisors)
+        self._rewards = Rewards(config, context)
         self._log = StepLog(context)
-        parts: dict[str, Stateful] = {"drawn": self._queue, "checks": self._divisors}
+        parts: dict[str, Stateful] = {"drawn": self._queue, "checks": self._rewards.divisors}
         parts |= {"obstructed": self._log.evolver} if self._log.evolver else {}
         self._loop = TrainLoop(context, len(self._phases), on_policy=True, parts=parts)
 
@@ -40,7 +37,7 @@ class RprStage:
         with self._log.step(phase, played, last=number == len(self._phases) - 1) as log, self._models.training():
             if not (episodes := trainable(played, f"{self._context.name}, step {number},")):
                 return
-            batch = Batch(episodes, ppo.packer, self._score(episodes))
+            batch = Batch(episodes, ppo.packer, self._rewards.score(episodes))
             log.add_rewards(batch)
             with ppo.using_critic():
                 estimate = ppo.estimate_advantages(batch, new_critic=self._cold_start and number == 0)
@@ -71,14 +68,6 @@ class RprStage:
     def _update_weights(self, version: int | None) -> None:
         with self._models.training(), self._ppo.actor.resident():
             self._models.update_weights(self._ppo.model, version)
-
-    def _score(self, episodes: Sequence[Episode]) -> list[float]:
-        pool, played = self._context.pool, [episode.trajectory for episode in episodes]
-        self._divisors.measure(pool.checks_by_family, (each.family for each in played))
-        # A chain adds the checks of other tasks to those that the gate counted.
-        checks = [0 if "chain" in each.wrappers else pool.checks_of(each.task) for each in played]
-        families = [self._divisors.of(each.family) for each in played]
-        return self._scorer.score(list(zip((each.verdict for each in played), families, checks, strict=True)))
 
     def _update_sampler(self, logprob_gap: float) -> None:
         if logprob_gap <= self._config.max_logprob_gap:

@@ -3,44 +3,53 @@
 import logging
 import os
 import re
+import resource
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
-from ...configs.errors import MachineError, UserError
-from ...configs.schema import Recipe
-from ...envs.sandbox.probe import require_sandbox
-from ...training.samplers.requirements import check_installed, check_sync, ranks_per_node
+from ..configs.errors import MachineError, UserError
+from ..configs.schema import Recipe
+from ..envs.sandbox.probe import require_sandbox
+from ..training.samplers.requirements import check_installed, check_sync, ranks_per_node
 
 if TYPE_CHECKING:
-    from ...training.models.hardware import Hardware
+    from ..training.models.hardware import Hardware
 
 # CUDA's, the host allocator's and NCCL's words for it.
 _NO_MEMORY = ("out of memory", "can't allocate memory")
 
 
 @contextmanager
-def start_ranks(recipe: Recipe, nodes: int = 1, meet_at: str | None = None) -> Iterator["Hardware"]:
-    """Without a launcher, a run that should have several ranks is run again under torchrun, and this never yields."""
+def start_ranks(
+    recipe: Recipe, nodes: int = 1, meet_at: str | None = None, relaunch: bool = True
+) -> Iterator["Hardware"]:
+    """If the run should have several ranks and no launcher started any, the command is run again under torchrun."""
     if nodes > 1 and not re.fullmatch(r".+:\d+", meet_at or ""):
         raise UserError("--meet-at: several nodes need the first one's name and a free port, such as node1:29500")
     require_sandbox(recipe.sandbox)
     check_installed(recipe)
     for name, value in (("HF_HUB_DISABLE_TELEMETRY", "1"), ("TOKENIZERS_PARALLELISM", "false")):
         os.environ.setdefault(name, value)
-    os.environ["PATH"] += f"{os.pathsep}{Path(sys.executable).parent}"  # DeepSpeed looks for ninja there
+    if (programs := str(Path(sys.executable).parent)) not in os.get_exec_path():  # DeepSpeed looks for ninja there
+        os.environ["PATH"] += f"{os.pathsep}{programs}"
     import transformers
 
-    from ...training.models.hardware import count_gpus, open_hardware
+    from ..training.models.hardware import count_gpus, open_hardware
 
     gpus = count_gpus(recipe.model)
     check_sync(recipe, bool(gpus))
     launched = int(os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("LOCAL_SIZE") or 0)
     ranks = ranks_per_node(recipe, gpus, launched)
     if ranks * nodes > 1 and "WORLD_SIZE" not in os.environ:
-        _run_under_torchrun(ranks, nodes, meet_at)
+        if relaunch:
+            _run_under_torchrun(ranks, nodes, meet_at)
+        raise UserError(
+            f"parallel.ranks: this run has {ranks} ranks; start your script with `torchrun --nproc-per-node {ranks}`, "
+            "or set parallel.ranks to 1"
+        )
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     # Libraries print, and stdout is for results alone.
@@ -50,7 +59,7 @@ def start_ranks(recipe: Recipe, nodes: int = 1, meet_at: str | None = None) -> I
         except (RuntimeError, MemoryError, UserError) as error:
             cause = error.__cause__ if isinstance(error, UserError) else error  # as when a user's reward runs out
             if isinstance(cause, MemoryError) or any(words in str(cause) for words in _NO_MEMORY):
-                from ..sizing.report import remedies
+                from .sizing.report import remedies
 
                 raise MachineError(f"out of memory; {'; or '.join(remedies(recipe))}. Then run it again") from error
             raise
@@ -62,7 +71,7 @@ def _run_under_torchrun(ranks: int, nodes: int, meet_at: str | None) -> NoReturn
     from torch.distributed.elastic.rendezvous import RendezvousError
     from torch.distributed.run import main as torchrun
 
-    from ...training.ranks import free_port
+    from ..training.ranks import free_port
 
     os.environ.setdefault("OMP_NUM_THREADS", str(max(1, len(os.sched_getaffinity(0)) // ranks)))
     logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)  # the ranks have said what went wrong
@@ -86,3 +95,10 @@ def _run_under_torchrun(ranks: int, nodes: int, meet_at: str | None) -> NoReturn
             raise MachineError(f"{cause}; if the host ran out of memory, start fewer ranks") from error
         sys.exit(min(other.exitcode for other in error.failures.values() if other.exitcode > 0))
     sys.exit(0)
+
+
+def allow_many_files() -> None:
+    """Each live sandbox holds several descriptors."""
+    with suppress(ValueError, OSError):
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))

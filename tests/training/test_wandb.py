@@ -35,6 +35,13 @@ def test_an_offline_run_keeps_a_point_whose_step_goes_back(tmp_path):
     assert any(record.metric.step_metric == "step" for record in records)
 
 
+def test_the_recipes_group_and_tags_join_the_users_own(tmp_path, monkeypatch):
+    monkeypatch.setenv("WANDB_TAGS", "mine")
+    WandbLogger(WandbConfig(mode="offline", group="arm", tags="ppo"), tmp_path, "abc", {}).close()
+    run = next(r.run for r in offline_records(next(tmp_path.glob("wandb/offline-run-*/*.wandb"))) if r.run.run_id)
+    assert (run.run_group, set(run.tags)) == ("arm", {"ppo", "mine"})
+
+
 def test_a_wandb_failure_does_not_stop_the_record(tmp_path, caplog):
     mirror = WandbLogger(WandbConfig(mode="offline", project="not/a/valid:name"), tmp_path, "abc", {})
     MetricsLogger(tmp_path / "metrics.jsonl", (), mirror, no_progress).log("stage", "ppo", {"a": 1, "b": float("nan")})
