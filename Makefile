@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCE := configs envs rewards training launch
 
-.PHONY: setup quickstart test test-integration browser benchmark benchmark-sandboxes lint
+.PHONY: setup quickstart test test-integration test-slow test-gpu test-tools browser benchmark benchmark-sandboxes lint
 
 setup: .venv/.installed
 	@bash scripts/setup-sandbox.sh
@@ -20,15 +20,27 @@ setup: .venv/.installed
 quickstart: setup
 	$(BIN)/termrise train quickstart
 
+# Each test belongs to exactly one of the next four targets.
 test: setup lint
 	@bash scripts/setup-test-pytest.sh
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile -m 'not integration'
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile -m 'not (integration or slow or gpu)'
 
-# Real Chromium, Docker, Harbor, DeepSpeed and vLLM servers. ONLY='not slow' leaves out most of them.
-ONLY ?= integration
-test-integration: setup browser .venv/.deepspeed build/vllm/.installed build/base.tar build/harbor/.installed
-	$(BIN)/pytest -q -m 'integration and $(ONLY)'
-	build/harbor/bin/pytest -q -m 'harbor and $(ONLY)' tests/envs
+# Real Chromium, Docker, Harbor, DeepSpeed and vLLM.
+test-integration: test-tools
+	$(BIN)/pytest -q -m 'integration and not (slow or gpu)'
+	build/harbor/bin/pytest -q -m 'harbor and not slow' tests/envs
+
+test-slow: test-tools
+	$(BIN)/pytest -q -m 'slow and not gpu'
+	build/harbor/bin/pytest -q -m 'harbor and slow' tests/envs
+
+test-gpu: setup .venv/.deepspeed
+	$(BIN)/pytest -q -m gpu
+
+test-tools: setup
+	@bash scripts/setup-test-pytest.sh
+	$(MAKE) browser build/base.tar
+	$(MAKE) -j2 .venv/.deepspeed build/vllm/.installed build/harbor/.installed
 
 browser:
 	bash scripts/setup-test-browser.sh

@@ -24,6 +24,26 @@ settings.register_profile("quick", derandomize=True, deadline=None, max_examples
 settings.load_profile("quick")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail a test that would be skipped")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return _unskipped((yield), item.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _unskipped((yield), collector.config)
+
+
+def _unskipped(report, config):
+    if report.skipped and config.getoption("--no-skips"):
+        report.outcome, report.longrepr = "failed", f"it was skipped, which --no-skips forbids: {report.longrepr}"
+    return report
+
+
 def pytest_generate_tests(metafunc):
     """A test that takes `box` runs in each sandbox, or in those that `boxes` names. Harbor gets the `basic` ones.
 

@@ -71,3 +71,11 @@ def test_quick_commands_do_not_import_torch(arguments, tmp_path):
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "typer" in imported
     assert "torch" not in imported
+
+
+def test_a_skipped_test_fails_in_ci(tmp_path):
+    assert "--no-skips" in (ROOT / ".ci/run").read_text()
+    (tmp_path / "test_it.py").write_text("import pytest\ndef test_it():\n    pytest.skip('not today')\n")
+    command = [sys.executable, "-m", "pytest", "-c", ROOT / "pyproject.toml", "-p", "conftest", "test_it.py"]
+    runs = [subprocess.run([*command, *more], cwd=tmp_path, capture_output=True) for more in ([], ["--no-skips"])]
+    assert [run.returncode for run in runs] == [0, 1]

@@ -1,7 +1,7 @@
 """Builds the Env of a task, inside its stack of wrappers."""
 
 from collections.abc import Mapping
-from functools import partial
+from functools import cache, partial
 from typing import Any, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, ValidationError, create_model
@@ -125,7 +125,8 @@ def _checked(kind: type[Wrapper], options: Mapping[str, Any]) -> dict[str, Any]:
         raise UserError(explain(first, ("options", *first["loc"]), model.model_fields or ["no option"])) from error
 
 
-def options_of(kind: type[Wrapper]) -> type[BaseModel]:
+@cache
+def options_of(kind: Any) -> type[BaseModel]:
     hints = get_type_hints(kind, include_extras=True)
     names = [name for name in hints if name not in Wrapper.__annotations__ and not name.startswith("_")]
     fields: dict[str, Any] = {name: (hints[name], getattr(kind, name, ...)) for name in names}

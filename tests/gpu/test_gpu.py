@@ -18,7 +18,7 @@ from termrise.training.samplers.in_process import InProcessSampler
 from tiny_models import actor_from, disturb, logprob_gaps, sampled_episodes, save_tiny
 
 GPUS = torch.cuda.device_count()
-pytestmark = pytest.mark.skipif(not GPUS, reason="needs a GPU")
+pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not GPUS, reason="needs a GPU")]
 two_gpus = pytest.mark.skipif(GPUS < 2, reason="needs two GPUs")
 CUDA = Hardware(torch.device("cuda", 0), torch.bfloat16)
 VLLM = ["rollout.sampler=vllm", f"vllm.python={VLLM_PYTHON}", "vllm.memory_share=0.3"]
