@@ -13,7 +13,7 @@ DIRECTIONS: tuple[Direction, ...] = ("length", "scenario", "skill")
 
 class PoolConfig(Section):
     scheduler: Literal["uniform", "lineage"] = "uniform"
-    """`uniform` draws every task once an epoch, with families mixed. `lineage` follows [cursors](pool.md#drawing)."""
+    """`uniform` draws every task once an epoch, with families mixed. `lineage` follows [cursors](../concepts/pool.md#drawing)."""
     active: Size = 256
     """How many lineages are drawn from at a time."""
     block: Size = 8

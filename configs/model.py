@@ -22,7 +22,7 @@ class ModelConfig(Section):
     name: str = Field(min_length=1)
     """A folder or a Hugging Face name, which may end in `@REVISION`. The model needs a chat template."""
     revision: str | None = Field(default=None, min_length=1)
-    """A branch, tag or commit on the Hub. A run [keeps to the commit](sources.md#models) that it began with."""
+    """A branch, tag or commit on the Hub. A run [keeps to the commit](../how-to/sources.md#models) that it began with."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """`auto` is a GPU if there is one."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"

@@ -1,4 +1,4 @@
-"""Keeps a recipe's secrets out of all that is stored or shown. docs/recipes.md says what counts as one.
+"""Keeps a recipe's secrets out of all that is stored or shown. docs/reference/recipes.md says what counts as one.
 
 A recipe in memory has its secrets. Its JSON form is `masked`, and an error's message goes through `redact`.
 """

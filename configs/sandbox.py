@@ -32,7 +32,7 @@ class HarborConfig(Section):
 
 class SandboxConfig(Section):
     kind: str = "auto"
-    """`auto`, `bubblewrap`, `docker`, `harbor` or your own. See [sandboxes](sandbox.md)."""
+    """`auto`, `bubblewrap`, `docker`, `harbor` or your own. See [sandboxes](../concepts/sandbox.md)."""
     store: str | None = Field(default=None, min_length=1)
     """Prepared images, fetched repositories and audits. Without it, `$TERMRISE_STORE` or `~/.cache/termrise`."""
     images: dict[str, str] = Field(default_factory=dict)

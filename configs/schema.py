@@ -1,4 +1,4 @@
-"""The recipe. docs/keys.md is generated from the keys' docstrings, here and in each section."""
+"""The recipe. docs/reference/keys.md is generated from the keys' docstrings, here and in each section."""
 
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
@@ -29,9 +29,9 @@ class RunConfig(Section):
     seed: Count = 0
     """Every other seed derives from this, the stage, the step, the task and the attempt."""
     deterministic: bool = False
-    """Sampling goes in lockstep and sandboxes show fixed dates, so that a run [repeats](runs.md#repeating-a-run)."""
+    """Sampling goes in lockstep and sandboxes show fixed dates, so that a run [repeats](../how-to/resuming.md#repeating-a-run)."""
     branch_from: str | None = Field(default=None, min_length=1)
-    """A stage's folder in another run, or that run for its last stage, to [branch](runs.md#branching) from."""
+    """A stage's folder in another run, or that run for its last stage, to [branch](../how-to/resuming.md#branching) from."""
 
 
 def _off(value: Any) -> Any:
@@ -44,7 +44,7 @@ TERMINUS = ("terminus-2", "terminus-2-xml")
 
 class RolloutConfig(Section):
     protocol: str = "bash"
-    """`bash`, `terminus-2`, `terminus-2-xml`, `tools` or your own. See [agents](agents.md)."""
+    """`bash`, `terminus-2`, `terminus-2-xml`, `tools` or your own. See [agents](../how-to/agents.md)."""
     prompts: Literal["own", "harbor"] = "own"
     """`harbor` reads Terminus-2's prompts and parser from Harbor."""
     harbor_env: str | None = None
@@ -58,7 +58,7 @@ class RolloutConfig(Section):
     summarise: bool = True
     """A full context is summarised, and the work goes on."""
     sampler: Literal["in-process", "vllm"] = "in-process"
-    """[`vllm`](scaling.md#vllm) is the one for GPUs and long episodes."""
+    """[`vllm`](../how-to/scaling.md#vllm) is the one for GPUs and long episodes."""
     one_line: bool = False
     """The fence is written for the model, which gives one line. For very small models."""
     concurrency: Size = 64
@@ -110,16 +110,16 @@ class Recipe(Section):
     parallel: ParallelConfig = ParallelConfig()
     vllm: VllmConfig = VllmConfig()
     cluster: ClusterConfig = ClusterConfig()
-    """What a dry run's [memory estimate](scaling.md#memory) assumes. A real run uses what it finds."""
+    """What a dry run's [memory estimate](../how-to/scaling.md#memory) assumes. A real run uses what it finds."""
     eval: EvalConfig = EvalConfig()
     endpoint: EndpointConfig | None = None
     """For RSR's teacher, planner or judge."""
     author: AuthorConfig | None = None
-    """The model that [writes tasks and wrappers](pool.md#the-author)."""
+    """The model that [writes tasks and wrappers](../how-to/evolution.md#the-author)."""
     wandb: WandbConfig = WandbConfig()
     checkpoints: CheckpointsConfig = CheckpointsConfig()
     steer: OptionalSteer = None
-    """`true`, or any of its keys, turns [self-steering](steering.md) on."""
+    """`true`, or any of its keys, turns [self-steering](../concepts/steering.md) on."""
     stages: tuple[AnyStageConfig, ...] = ()
     """A list, in which each has a `kind` and that kind's keys."""
 

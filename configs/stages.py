@@ -51,7 +51,7 @@ class DiscoveryConfig(Section):
     teacher: bool = False
     """The `endpoint` makes the attempts, in place of the policy."""
     imported: Names = ()
-    """Files, folders or [Hub datasets](sources.md#data-for-sft) of successes on the training tasks. `attempts` may then
+    """Files, folders or [Hub datasets](../how-to/sources.md#data-for-sft) of successes on the training tasks. `attempts` may then
     be 0."""
     rounds: Size = 1
     """Each is one batch."""
@@ -110,8 +110,8 @@ class SftConfig(Section):
 class SftStageConfig(SftConfig, StageConfig):
     kind: Literal["sft"] = "sft"
     data: Names = Field(min_length=1)
-    """Files, folders or [Hub datasets](sources.md#data-for-sft) of
-    [chats or trajectories](agents.md#a-start-for-a-weak-model)."""
+    """Files, folders or [Hub datasets](../how-to/sources.md#data-for-sft) of
+    [chats or trajectories](../how-to/agents.md#a-start-for-a-weak-model)."""
 
     def describe(self) -> str:
         return f"SFT on {', '.join(self.data)}, {self.epochs} epochs"
@@ -192,11 +192,11 @@ class RprConfig(StageConfig):
     favour_mixed: bool = False
     """Draws families by the variance of their last 24 outcomes, instead of every task once an epoch."""
     max_staleness: Count = 0
-    """How many steps ahead rollouts may run. See [overlap](scaling.md#overlap)."""
+    """How many steps ahead rollouts may run. See [overlap](../how-to/scaling.md#overlap)."""
     temperature: Positive = 1.0
     """For the sampler and the trainer alike."""
     reward: str = "spr"
-    """`spr`, `fdr`, `binary` or your own. See [methods](methods.md#rewards)."""
+    """`spr`, `fdr`, `binary` or your own. See [methods](../concepts/methods.md#rewards)."""
     length_penalty: NonNegative = 0.0
     """How much more the shortest success can earn than the longest. Failures are left as they are. See
     [the length penalty](../concepts/methods.md#the-length-penalty)."""

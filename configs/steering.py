@@ -10,7 +10,7 @@ from .section import Fraction, NonNegative, Positive, Section, Share, Size
 class CheckpointsConfig(Section):
     every_s: NonNegative = 600.0
     """A stage that trains saves after the first step that ends so long after its last
-    [checkpoint](runs.md#resuming)."""
+    [checkpoint](../how-to/resuming.md#resuming)."""
     keep: Size = 2
     """How many of the newest are kept. With 1, a damaged one has nothing but the stage's start to fall back to."""
 

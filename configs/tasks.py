@@ -38,27 +38,27 @@ class SuiteConfig(Section):
 
 class TasksConfig(Section):
     path: Names = ("builtin",)
-    """One [source](sources.md) or a list: folders, Parquet files, git URLs, Hub or Harbor datasets, or `builtin`."""
+    """One [source](../how-to/sources.md) or a list: folders, Parquet files, git URLs, Hub or Harbor datasets, or `builtin`."""
     weights: tuple[Positive, ...] = ()
     """One for each source: its share of the draws, whatever its size. Without them all tasks are one source."""
     include: Names = ()
-    """[Patterns](sources.md#choosing-tasks), such as `*_easy`. Only the tasks of `path` that match one are used."""
+    """[Patterns](../how-to/sources.md#choosing-tasks), such as `*_easy`. Only the tasks of `path` that match one are used."""
     exclude: Names = ()
     """Tasks of `path` that match one of these patterns are left out."""
     validation_path: Names = ()
     """Held-out folders to steer by. Their lineages are kept out of training."""
     test_path: Names = ()
-    """The same, to report on. Each of several is a [suite](pool.md#test-suites), with a row of its own."""
+    """The same, to report on. Each of several is a [suite](../concepts/pool.md#test-suites), with a row of its own."""
     suites: dict[str, SuiteConfig] = Field(default_factory=dict)
     """More test suites, by name. Each is a source, or has `path` and `repeats`."""
     validation_share: Share = 0.0
-    """Without such a folder, this share is [split off](pool.md#splits) by a stable hash: never none or all."""
+    """Without such a folder, this share is [split off](../concepts/pool.md#splits) by a stable hash: never none or all."""
     test_share: Share = 0.2
     """The same, for the test split."""
     overlap_words: Size | None = 13
-    """A near copy of a held-out task is [left out](pool.md#overlap) if they share so many words in a row."""
+    """A near copy of a held-out task is [left out](../concepts/pool.md#overlap) if they share so many words in a row."""
     infer_families: bool = True
-    """A source whose tasks all have one family is [divided by topic](pool.md#families)."""
+    """A source whose tasks all have one family is [divided by topic](../concepts/pool.md#families)."""
     builtin: BuiltinConfig = BuiltinConfig()
 
     @property

@@ -1,4 +1,4 @@
-"""Prints the reference of recipe keys from the schema: python scripts/recipe_keys.py > docs/keys.md"""
+"""Prints the reference of recipe keys from the schema: python scripts/recipe_keys.py > docs/reference/keys.md"""
 
 import ast
 import inspect

@@ -17,7 +17,7 @@ from termrise.configs.loader import load_recipe, shipped
 from termrise.launch.cli.app import app
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -32,7 +32,7 @@ def anchors(page):
 
 
 def test_the_reference_of_keys_is_the_schemas():
-    assert (ROOT / "docs/keys.md").read_text() == recipe_keys.page()
+    assert (ROOT / "docs/reference/keys.md").read_text() == recipe_keys.page()
 
 
 @each_page
@@ -75,14 +75,14 @@ def follow(page, folder, heading, until, skip="^$"):
 
 
 def test_the_guide_to_growing_a_pool_and_adding_parts(tmp_path):
-    assert follow("docs/guide.md", tmp_path, "## Growing", None, skip="runs/quickstart|train everything") == 5
+    assert follow("docs/tutorial.md", tmp_path, "## Growing", None, skip="runs/quickstart|train everything") == 5
     assert "chmod" in (tmp_path / "commands.log").read_text() or "solve" in (tmp_path / "commands.log").read_text()
 
 
 @pytest.mark.integration
 @pytest.mark.slow
 def test_the_guide_to_training_on_your_own_tasks(tmp_path):
-    assert follow("docs/guide.md", tmp_path, "## Training", "## Growing") == 7
+    assert follow("docs/tutorial.md", tmp_path, "## Training", "## Growing") == 7
     assert (tmp_path / "exports/mine/model.safetensors").exists()
 
 
@@ -90,4 +90,4 @@ def test_the_guide_to_training_on_your_own_tasks(tmp_path):
 @pytest.mark.slow
 def test_the_readme_and_a_branch_of_its_run(tmp_path):
     assert follow("README.md", tmp_path, "Both call", "## What the quickstart gives", skip="activate") >= 5
-    assert follow("docs/runs.md", tmp_path, "## Branching", "## Alarms") == 1
+    assert follow("docs/how-to/resuming.md", tmp_path, "## Branching", None) == 1

@@ -1,4 +1,4 @@
-# InterCode-ALFA, imported as docs/import.md shows, through all five stages on a CPU with a vLLM server.
+# InterCode-ALFA, imported as docs/how-to/import.md shows, through all five stages on a CPU with a vLLM server.
 # Training sees no hint, example or reference: only the model's own successes.
 model:
   name: HuggingFaceTB/SmolLM2-360M-Instruct

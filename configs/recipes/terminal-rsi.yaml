@@ -1,5 +1,5 @@
 # Terminal-RSI's released PPO settings, for a 27B model on 16 nodes of eight 140 GiB GPUs. On each node four train and
-# four sample. The defaults of `kind: rpr` hold most of those settings; docs/scaling.md lists what differs here.
+# four sample. The defaults of `kind: rpr` hold most of those settings; docs/how-to/scaling.md lists what differs here.
 # This has not run on a GPU. Give it your tasks with tasks.path=FOLDER, and start it with launch/slurm.sbatch.
 cluster: {nodes: 16, gpus_per_node: 8, gpu_memory_gib: 140}
 model:

@@ -88,7 +88,7 @@ def test_what_our_parser_accepts_harbors_reads_alike(protocol):
 
 @pytest.mark.slow
 def test_sft_teaches_the_format_and_harbor_scores_the_served_model(cli, engine, tmp_path):
-    """The path of docs/agents.md, on the real 135M model."""
+    """The path of docs/how-to/agents.md, on the real 135M model."""
     subprocess.run([sys.executable, EXAMPLE / "demonstrate.py", *THEIR_PROMPTS], cwd=tmp_path, check=True)
     trained = cli("train", EXAMPLE / "recipe.yaml", *THEIR_PROMPTS, cwd=tmp_path)
     assert trained.returncode == 0, trained.stderr

@@ -1,4 +1,4 @@
-"""The choices that shape a reconstruction. docs/reconstruction.md explains each."""
+"""The choices that shape a reconstruction. docs/how-to/reconstruction.md explains each."""
 
 from dataclasses import dataclass
 from typing import Literal, get_args
