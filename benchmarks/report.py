@@ -1,4 +1,4 @@
-"""python -m benchmarks.report RUN_DIR times the report of that run, grown to 50,000 episodes. See docs/reference/report.md."""
+"""python -m benchmarks.report RUN_DIR times the report of that run, grown to 50,000 episodes. See docs/results.md."""
 
 import json
 import os

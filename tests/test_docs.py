@@ -74,20 +74,24 @@ def follow(page, folder, heading, until, skip="^$"):
     return ran
 
 
-def test_the_guide_to_growing_a_pool_and_adding_parts(tmp_path):
-    assert follow("docs/tutorial.md", tmp_path, "## Growing", None, skip="runs/quickstart|train everything") == 5
+def test_the_tutorial_grows_a_pool(tmp_path):
+    assert follow("docs/tutorial.md", tmp_path, "## Growing", None, skip="runs/quickstart|train everything") == 3
+
+
+def test_the_plug_ins_in_the_manual_load_and_are_those_of_the_examples(tmp_path):
+    assert follow("docs/how-to/plug-ins.md", tmp_path, "# Plug-ins", None) == 4
     assert "chmod" in (tmp_path / "commands.log").read_text() or "solve" in (tmp_path / "commands.log").read_text()
+    shown = {path.name: path.read_text().partition("\n")[2] for path in tmp_path.glob("my_*.py")}
+    assert [text in (ROOT / "examples/plugins" / name).read_text() for name, text in shown.items()] == [True] * 4
 
 
-@pytest.mark.integration
 @pytest.mark.slow
-def test_the_guide_to_training_on_your_own_tasks(tmp_path):
+def test_the_tutorial_trains_on_a_folder_of_tasks(tmp_path):
     assert follow("docs/tutorial.md", tmp_path, "## Training", "## Growing") == 7
     assert (tmp_path / "exports/mine/model.safetensors").exists()
 
 
-@pytest.mark.integration
 @pytest.mark.slow
 def test_the_readme_and_a_branch_of_its_run(tmp_path):
-    assert follow("README.md", tmp_path, "Both call", "## What the quickstart gives", skip="activate") >= 5
+    assert follow("README.md", tmp_path, "## First commands", "## What the quickstart gives", skip="activate") >= 5
     assert follow("docs/how-to/resuming.md", tmp_path, "## Branching", None) == 1

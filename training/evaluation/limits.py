@@ -1,4 +1,4 @@
-"""How often a limit that Harbor does not set may have decided an outcome. docs/how-to/evaluation.md lists those limits."""
+"""How often a limit that Harbor does not set may have decided an outcome. The manual lists those limits."""
 
 import re
 from collections import Counter
