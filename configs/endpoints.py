@@ -18,27 +18,27 @@ class EndpointConfig(Section):
     KEY: ClassVar[str] = "endpoint"
 
     url: Annotated[HttpUrl, AfterValidator(_api_root)]
-    """An OpenAI-compatible server, up to `/v1`."""
+    """The address of an OpenAI-compatible server, up to `/v1`."""
     model: str = ""
-    """An author needs none if the server has only one."""
+    """The name of the model to ask. An author needs no name if its server has only one model."""
     api_key_env: str = Field(default="OPENAI_API_KEY", pattern=r"^([A-Za-z_]\w*|\*{3})$")
-    """The variable that holds the key, which is never stored or shown."""
+    """The environment variable that holds the API key. The key itself is never stored or shown."""
     timeout_s: Positive = 300.0
-    """Of one request."""
+    """The time limit for one request, in seconds."""
     retries: Count = 4
-    """Waits double, or follow `Retry-After`, up to a minute."""
+    """How often a failed request is retried. The waits double, or follow `Retry-After`, up to a minute."""
 
 
 class AuthorConfig(EndpointConfig):
     KEY: ClassVar[str] = "author"
 
     concurrency: Size = 8
-    """Requests at once."""
+    """How many requests are sent to the author at once."""
     max_tokens: Size = 8192
-    """Of a reply."""
+    """The most tokens that one reply of the author may have."""
     temperature: NonNegative = 0.7
-    """Of a reply."""
+    """The sampling temperature of the author's replies."""
     repairs: Count = 2
-    """Further tries after a reply that cannot be used."""
+    """How many more times the author is asked after a reply that cannot be used."""
     token_budget: Size | None = None
-    """For one command or stage. No request starts once it is spent. Cached replies are free."""
+    """The tokens that one command or stage may spend, after which no request starts. Cached replies are free."""

@@ -13,19 +13,20 @@ DIRECTIONS: tuple[Direction, ...] = ("length", "scenario", "skill")
 
 class PoolConfig(Section):
     scheduler: Literal["uniform", "lineage"] = "uniform"
-    """`uniform` draws every task once an epoch, with families mixed. `lineage` follows [cursors](../concepts/pool.md#drawing)."""
+    """How tasks are [drawn](../concepts/pool.md#drawing). `uniform` draws every task once an epoch, with families
+    mixed. `lineage` moves on to a task's harder child once the task is mastered."""
     active: Size = 256
-    """How many lineages are drawn from at a time."""
+    """How many lineages the `lineage` scheduler draws from at a time."""
     block: Size = 8
-    """Attempts that a task is judged on."""
+    """How many attempts make up a block, on which the scheduler judges whether a task is mastered."""
     advance_above: Share = 0.75
-    """A cursor moves on when a block's pass rate is above this."""
+    """A lineage advances to its next task when the pass rate of a block is above this value."""
     patience: Size = 8
-    """Blocks without an advance after which a lineage gives up its place."""
+    """After this many blocks without an advance, a lineage gives its place to a waiting one."""
     review_share: Share = 0.0
-    """The share of draws from tasks that cursors have passed, against forgetting."""
+    """The share of draws that go to tasks which are already mastered, to prevent forgetting."""
     evolve_ahead: bool = False
-    """RPR evolves a lineage's last task when that is first passed."""
+    """If true, RPR evolves a lineage's last task as soon as the model first passes that task."""
 
     @model_validator(mode="after")
     def _suit_the_scheduler(self) -> Self:
@@ -36,35 +37,36 @@ class PoolConfig(Section):
 
 class EvolveConfig(Section):
     directions: Annotated[tuple[Direction, ...], BeforeValidator(listed)] = Field(default=DIRECTIONS, min_length=1)
-    """Of `length`, `scenario` and `skill`."""
+    """The ways in which evolution may make a task harder: any of `length`, `scenario` and `skill`."""
     effort: Effort = "high"
-    """`low` edits one pair, `high` one span, `max` any. Without an author: one edit, up to two neighbouring, up to
-    three."""
+    """The size of an edit. An author changes one (scenario, skill) pair at `low`, one span of pairs at `high`, and any
+    pairs at `max`. Built-in evolution makes one edit, up to two neighbouring edits, or up to three."""
     max_generation: Size = 15
-    """No lineage goes beyond it."""
+    """The highest generation to which a lineage may be evolved."""
     reviews: Size = 3
-    """Plans, for one direction."""
+    """How many plans the author may submit for review, for each direction."""
     repairs: Count = 3
-    """Repairs after a rejection, for one direction."""
+    """How many times the author may repair a rejected child task, for each direction."""
     trials: Count = 4
-    """Scripts that the modifier may try, for one direction."""
+    """How many scripts the author may try in a sandbox while it edits a task, for each direction."""
 
 
 class RigConfig(Section):
     wrappers: Names = ()
-    """Those that may be used, among which can be your own. With none, the library."""
+    """The wrappers that rigging may use, which can include your own. If empty, it uses the built-in library."""
     use_reference: bool = False
-    """Allows wrappers that use a task's reference solution."""
+    """If true, rigging may apply wrappers that use a task's reference solution."""
     rollouts: Size = Field(default=8, ge=2)
-    """Attempts that are observed. A stack is accepted on twice as many."""
+    """How many attempts rigging observes at a task. It accepts a stack of wrappers only after twice as many."""
     rounds: Size = 16
-    """Stacks tried for one task."""
+    """The most stacks of wrappers that rigging tries for one task."""
     low: Fraction = 0.3
-    """The band's lower end. It is narrower than the rates that teach, since 16 rollouts are a rough measure."""
+    """The lowest pass rate at which a wrapped task is accepted. The band from `low` to `high` is narrower than the
+    range of useful rates, because 16 rollouts are a rough measure."""
     high: Fraction = 0.7
-    """Its upper end."""
+    """The highest pass rate at which a wrapped task is accepted."""
     temperature: Positive | None = None
-    """Without it, the rigger samples as `eval` does. In a recipe, set it to RPR's."""
+    """The temperature of rigging's attempts. If unset, they sample as `eval` does. In a recipe, match RPR's."""
 
     @model_validator(mode="after")
     def _band_can_be_hit(self) -> Self:

@@ -20,26 +20,26 @@ def split_revision(source: str) -> tuple[str, str | None]:
 
 class ModelConfig(Section):
     name: str = Field(min_length=1)
-    """A folder or a Hugging Face name, which may end in `@REVISION`. The model needs a chat template."""
+    """The model to train: a folder, or a Hugging Face name that may end in `@REVISION`. It needs a chat template."""
     revision: str | None = Field(default=None, min_length=1)
-    """A branch, tag or commit on the Hub. A run [keeps to the commit](../how-to/sources.md#models) that it began with."""
+    """A Hub branch, tag or commit. A run [keeps to the commit](../how-to/sources.md#models) that it began with."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    """`auto` is a GPU if there is one."""
+    """The device to train on: `cpu` or `cuda`. `auto` chooses a GPU if there is one."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"
-    """Of products; updates are always made to fp32 weights. `auto` is bf16 on a GPU that has it, and on a CPU that
-    measures twice as fast in it. The run says which it chose, and keeps to it."""
+    """The precision of matrix products, `fp32` or `bf16`. Updates are always made to fp32 weights. `auto` chooses bf16
+    on a GPU that has it, or a CPU that measures twice as fast in it. A run reports and keeps its choice."""
     freeze_embeddings: bool = False
-    """Leaves the input and output embeddings untrained."""
+    """If true, the input and output embeddings are not trained."""
     freeze_layers: Count = 0
-    """Leaves the first layers of actor and critic untrained, which spares their backward pass. Needs frozen embeddings
-    or LoRA."""
+    """How many of the first layers of the actor and the critic are not trained, which saves their backward pass. This
+    needs frozen embeddings or LoRA."""
     micro_batch_tokens: Size = 2048
-    """Tokens in one training pass. A longer episode goes alone and is never cut."""
+    """The most tokens in one training pass. A longer episode gets a pass of its own, and is never cut."""
     activations: Literal["keep", "recompute", "offload"] = "keep"
-    """`recompute` keeps only each layer's input, for about a third more arithmetic. `offload` keeps those inputs in
-    host memory."""
+    """How activations are held for the backward pass. `recompute` keeps only each layer's input, and costs about a
+    third more arithmetic. `offload` keeps those inputs in host memory."""
     lora: LoraConfig | None = None
-    """Setting any of its keys turns LoRA on, for SFT and PPO."""
+    """Setting any key under `model.lora` turns LoRA on, for both SFT and PPO."""
 
     _commit: str | None = PrivateAttr(None)
 

@@ -9,58 +9,60 @@ from .section import Count, Names, Positive, Section, Size
 
 class NetworkConfig(Section):
     build: str = Field(default="default", min_length=1)
-    """`none`, `host`, or a Docker network. `default` is Docker's bridge, or the host's network where there is none."""
+    """The network for building images: `none`, `host`, or the name of a Docker network. `default` means Docker's
+    bridge, or the host's network if there is no bridge."""
     agent: str = Field(default="none", min_length=1)
-    """The same, for the agent."""
+    """The network for the agent's commands. It takes the same values as `sandbox.network.build`."""
     verifier: str = Field(default="none", min_length=1)
-    """The same, for the tests."""
+    """The network for the verifier's tests. It takes the same values as `sandbox.network.build`."""
 
 
 class DockerConfig(Section):
     hosts: Names = ()
-    """Engines' URLs, in place of Docker's own setting. A sandbox starts on the one that has the fewest."""
+    """Docker engines' URLs, in place of Docker's own setting. A sandbox starts on the engine that has the fewest."""
     spare: Count = 8
-    """Containers started ahead of need, for each engine and rank."""
+    """How many containers are started before they are needed, for each engine and rank."""
 
 
 class HarborConfig(Section):
     environment: str = "docker"
-    """Harbor's `--env`."""
+    """The Harbor environment that provides the sandboxes, as in Harbor's `--env`."""
     options: dict[str, Any] = Field(default_factory=dict)
-    """Its `--environment-kwarg` pairs."""
+    """Options for the Harbor environment, as in Harbor's `--environment-kwarg`."""
 
 
 class SandboxConfig(Section):
     kind: str = "auto"
-    """`auto`, `bubblewrap`, `docker`, `harbor` or your own. See [sandboxes](../concepts/sandbox.md)."""
+    """The kind of [sandbox](../concepts/sandbox.md): `auto`, `bubblewrap`, `docker`, `harbor` or your own."""
     store: str | None = Field(default=None, min_length=1)
-    """Prepared images, fetched repositories and audits. Without it, `$TERMRISE_STORE` or `~/.cache/termrise`."""
+    """The folder for prepared images, fetched repositories and the gate's verdicts. If unset, it is `$TERMRISE_STORE`
+    or `~/.cache/termrise`."""
     images: dict[str, str] = Field(default_factory=dict)
-    """For a base image's name or a pattern such as `python:*`, a local image or an archive to use instead."""
+    """Maps a base image's name, or a pattern such as `python:*`, to a local image or an archive to use instead."""
     reference_packages: bool = True
-    """Whether the packages that a reference solution installs are fetched for an agent that has no network."""
+    """If true, the packages that a reference solution installs are fetched for an agent that has no network."""
     max_unpacked: Size = 100
-    """How many images stay unpacked on a node for bubblewrap. Those in use are never removed."""
+    """How many images stay unpacked on a node for bubblewrap. Images in use are never removed."""
     network: NetworkConfig = NetworkConfig()
     docker: DockerConfig = DockerConfig()
     harbor: HarborConfig = HarborConfig()
     pass_env: Names = ()
-    """Host variables that a task's `${VAR}` may read."""
+    """The host's environment variables that a task may read with `${VAR}`."""
     fixed_dates: bool = False
-    """`date`, `ls` and `git` show one fixed time. `run.deterministic` turns it on."""
+    """If true, `date`, `ls` and `git` show one fixed time. `run.deterministic` turns this on."""
     memory_mb: Size = 2048
-    """For tasks that set none."""
+    """A sandbox's memory limit in MB, for tasks that set none."""
     storage_mb: Size = 2048
-    """For tasks that set none."""
+    """A sandbox's storage limit in MB, for tasks that set none."""
     max_processes: Size = 256
-    """In one sandbox."""
+    """The most processes that one sandbox may run."""
     max_output_bytes: Size = 10_000
-    """Of longer output the agent sees the head and the tail."""
+    """The most bytes of a command's output that the agent sees. Longer output keeps its start and its end."""
     command_timeout_s: Positive | None = None
-    """For one command of the agent. Without it a command may take all the time that is left."""
+    """The time limit for one command of the agent, in seconds. If unset, it may take all the remaining time."""
     agent_timeout_s: Positive = 3600.0
-    """For tasks that set none. Only time in commands counts as the agent's."""
+    """The agent's time limit in seconds, for tasks that set none. Only time spent in commands counts."""
     reward_key: str = "reward"
-    """Which of a task's rewards says pass."""
+    """The name of the reward, among those that a task's verifier reports, that decides whether an episode passes."""
     pass_threshold: float = 1.0
-    """A pass is that reward at or above this."""
+    """An episode passes if the reward that `reward_key` names is at least this value."""

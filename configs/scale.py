@@ -9,26 +9,27 @@ from .section import Count, Fraction, Names, Positive, Section, Size, listed
 
 class LoraConfig(Section):
     rank: Size = 16
-    """Of each adapter."""
+    """The rank of each LoRA adapter."""
     alpha: Positive = 32.0
-    """Its scale is this over the rank."""
+    """LoRA's alpha. An adapter's output is scaled by `alpha / rank`."""
     targets: Names = ()
-    """Names of linear layers, such as `q_proj`; with none, all. Embeddings, the output head and fused experts are never
-    adapted."""
+    """The names of the linear layers to adapt, such as `q_proj`. If empty, all are adapted. Embeddings, the output head
+    and fused experts are never adapted."""
 
 
 class ParallelConfig(Section):
     strategy: Literal["ddp", "zero2", "zero3"] = "ddp"
-    """`zero2` splits gradients and optimisers, and `zero3` also weights. For SFT, actor and critic alike."""
+    """How ranks share the training of actor and critic, in SFT and PPO. `ddp` gives each rank a full copy. `zero2`
+    shards gradients and optimiser state, and `zero3` also shards the weights."""
     offload: Literal["none", "optimizer", "all"] = "none"
-    """With ZeRO, `optimizer` keeps it in host memory; with ZeRO-3, `all` keeps the weights there too."""
+    """What ZeRO keeps in host memory: `optimizer` for the optimiser state, or `all` (ZeRO-3) for weights too."""
     offload_idle: bool = False
-    """Actor and critic are on the GPU only for their own updates. Not with ZeRO-3, where `offload` serves."""
+    """If true, actor and critic are on the GPU only for their own updates. With ZeRO-3, use `offload` instead."""
     mlp_tiles: Size = 1
-    """With ZeRO, each MLP runs on this many stretches of a pack in turn, through DeepSpeed's tiling."""
+    """With ZeRO, DeepSpeed's tiling runs each MLP on this many slices of a packed sequence in turn."""
     ranks: Size | None = None
-    """On each node, when no launcher has started them. Without it, one for each GPU that vLLM leaves. Also works on a
-    CPU."""
+    """How many ranks to start on each node, if no launcher has started them. If unset, there is one for each GPU that
+    vLLM leaves free. Several ranks also work on a CPU."""
 
     @model_validator(mode="after")
     def _strategy_allows(self) -> Self:
@@ -43,33 +44,33 @@ class ParallelConfig(Section):
 
 class VllmConfig(Section):
     urls: Annotated[tuple[HttpUrl, ...], BeforeValidator(listed)] = ()
-    """Servers that you run, in place of termrise's own."""
+    """The URLs of vLLM servers that you run yourself. If any are given, termrise starts none."""
     api_key_env: str = "VLLM_API_KEY"
-    """The variable that holds their key."""
+    """The environment variable that holds the vLLM servers' API key."""
     replicas: Size = 1
-    """Servers on each node."""
+    """How many vLLM servers termrise starts on each node."""
     tensor_parallel: Size = 1
-    """The GPUs of each."""
+    """How many GPUs each vLLM server uses."""
     share_gpus: bool = False
-    """The servers use the trainer's GPUs, and sleep while it trains. Needs `parallel.offload_idle`, or
+    """If true, the servers use the trainer's GPUs, and sleep while it trains. This needs `parallel.offload_idle`, or
     `parallel.offload` under ZeRO-3."""
     memory_share: Fraction = 0.85
-    """Of each server GPU."""
+    """The share of each of its GPUs' memory that a vLLM server may use."""
     python: str | None = None
-    """What runs the servers, if not this Python."""
+    """The Python interpreter that runs the vLLM servers. If unset, it is the one that runs termrise."""
     arguments: Names = ()
-    """Further flags for them."""
+    """Further command-line flags for the vLLM servers."""
     sync: Literal["auto", "adapter", "checkpoint", "nccl"] = "auto"
-    """How new weights travel. `auto` is `adapter` under LoRA and otherwise `checkpoint`; both go through `run.dir`.
-    `nccl` goes between GPUs, and needs vLLM in the trainer's environment too."""
+    """How new weights reach the servers. `auto` means `adapter` under LoRA and otherwise `checkpoint`, and both go
+    through `run.dir`. `nccl` sends them between GPUs, and needs vLLM in the trainer's environment too."""
     start_timeout_s: Positive = 1200.0
-    """For a server to come up."""
+    """How long a vLLM server may take to start, in seconds."""
     request_timeout_s: Positive = 3600.0
-    """For one reply."""
+    """How long a vLLM server may take over one reply, in seconds."""
     retries: Count = 5
-    """Of each request."""
+    """How often a failed request to a vLLM server is retried."""
     restarts: Count = 3
-    """Of each server that termrise started."""
+    """How often termrise may restart each vLLM server that it started."""
 
     @property
     def own_gpus(self) -> int:
@@ -85,8 +86,8 @@ class VllmConfig(Section):
 
 class ClusterConfig(Section):
     nodes: Size = 1
-    """How many."""
+    """The number of nodes that the estimate assumes."""
     gpus_per_node: Size | None = None
-    """Without it, this host's."""
+    """The number of GPUs on each node. If unset, the estimate uses this host's number."""
     gpu_memory_gib: Positive | None = None
-    """Without it, this host's."""
+    """The memory of each GPU, in GiB. If unset, the estimate uses this host's GPUs."""

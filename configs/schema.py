@@ -25,13 +25,14 @@ def _folder(path: str) -> str:
 
 class RunConfig(Section):
     dir: Annotated[str, AfterValidator(_folder)] = Field(default="runs/default", min_length=1)
-    """The run directory. A recipe that sets none gets `runs/` and its own name. Never inherited."""
+    """The run directory. A recipe that sets none gets `runs/` and its own name. `extends` never inherits it."""
     seed: Count = 0
-    """Every other seed derives from this, the stage, the step, the task and the attempt."""
+    """The run's seed. Every other seed derives from it and from the stage, step, task and attempt."""
     deterministic: bool = False
-    """Sampling goes in lockstep and sandboxes show fixed dates, so that a run [repeats](../how-to/resuming.md#repeating-a-run)."""
+    """If true, sampling and dates are fixed so that a run [repeats](../how-to/resuming.md#repeating-a-run)."""
     branch_from: str | None = Field(default=None, min_length=1)
-    """A stage's folder in another run, or that run for its last stage, to [branch](../how-to/resuming.md#branching) from."""
+    """The folder of a stage in another run, to [branch](../how-to/resuming.md#branching) from. A run directory stands
+    for its last stage."""
 
 
 def _off(value: Any) -> Any:
@@ -44,35 +45,35 @@ TERMINUS = ("terminus-2", "terminus-2-xml")
 
 class RolloutConfig(Section):
     protocol: str = "bash"
-    """`bash`, `terminus-2`, `terminus-2-xml`, `tools` or your own. See [agents](../how-to/agents.md)."""
+    """How [replies](../how-to/agents.md) spell commands: `bash`, `terminus-2`, `terminus-2-xml`, `tools` or yours."""
     prompts: Literal["own", "harbor"] = "own"
-    """`harbor` reads Terminus-2's prompts and parser from Harbor."""
+    """Whose prompts and parser Terminus-2 uses. `own` uses termrise's, and `harbor` reads them from Harbor."""
     harbor_env: str | None = None
-    """The Python environment that has that Harbor, if not this one."""
+    """The Python environment from which Harbor's prompts are read. If unset, it is termrise's own."""
     thinking: Annotated[Literal["off", "keep", "drop"], BeforeValidator(_off)] = "drop"
-    """Whether the model reasons, and whether earlier turns' reasoning stays in its context."""
+    """`off` turns reasoning off. `keep` leaves earlier turns' reasoning in the context, and `drop` removes it."""
     max_thinking_tokens: Size | None = None
-    """A budget for reasoning, within `max_reply_tokens`."""
+    """The most tokens of reasoning in one reply. They count towards `max_reply_tokens`."""
     template_options: dict[str, Any] = Field(default_factory=dict)
-    """Further variables for the chat template."""
+    """Further variables for the model's chat template."""
     summarise: bool = True
-    """A full context is summarised, and the work goes on."""
+    """If true, a full context is replaced by a summary, and the episode continues."""
     sampler: Literal["in-process", "vllm"] = "in-process"
-    """[`vllm`](../how-to/scaling.md#vllm) is the one for GPUs and long episodes."""
+    """What generates the policy's tokens. Use [`vllm`](../how-to/scaling.md#vllm) for GPUs and long episodes."""
     one_line: bool = False
-    """The fence is written for the model, which gives one line. For very small models."""
+    """If true, termrise writes the code fence, and the model gives one line of bash. This suits very small models."""
     concurrency: Size = 64
-    """Episodes, and so sandboxes, at once, over all ranks."""
+    """How many episodes, and so sandboxes, run at once over all ranks."""
     max_turns: Size = 50
-    """An episode at a limit is graded as it stands."""
+    """The most turns in an episode. An episode that reaches a limit is graded as it stands."""
     max_reply_tokens: Size = 1024
-    """A reply that is cut runs nothing."""
+    """The most tokens in one reply. If a reply is cut off, none of its commands run."""
     max_context_tokens: Size = 8192
-    """At most the model's own."""
+    """The most tokens in the model's context. It cannot exceed the model's own limit."""
     cache_tokens: Size = 32768
-    """The size of the in-process sampler's cache, on each rank."""
+    """The size of the in-process sampler's cache on each rank, in tokens."""
     error_retries: Count = 1
-    """Further tries after an `error`."""
+    """How often an episode is played again after the verdict `error`."""
 
     @model_validator(mode="after")
     def _suit_the_protocol(self) -> Self:
@@ -87,18 +88,19 @@ class RolloutConfig(Section):
 
 class WandbConfig(Section):
     mode: Literal["auto", "offline", "disabled"] = "auto"
-    """`auto` follows your own W&B settings, and is offline if you are not logged in. The others only hold more back."""
+    """`auto` follows your own W&B settings, and is offline if you are not logged in. `offline` and `disabled` can only
+    restrict those settings further."""
     project: str = "termrise"
-    """Unless your own W&B settings name one. Likewise, the run is named after its directory."""
+    """The W&B project, unless your own W&B settings name one. By default the run is named after its directory."""
     group: str | None = Field(default=None, min_length=1)
-    """The group that W&B shows the run in, unless your own settings name one. A sweep groups each setting's seeds."""
+    """The run's W&B group, unless your own W&B settings name one. A sweep groups each setting's seeds."""
     tags: Annotated[tuple[Annotated[str, Field(min_length=1, max_length=64)], ...], BeforeValidator(listed)] = ()
-    """Tags for the run. Any in your own settings are added to them."""
+    """The run's W&B tags. Any tags in your own W&B settings are added to them."""
 
 
 class Recipe(Section):
     format_version: Literal[1] = 1
-    """Of the recipe."""
+    """The version of the recipe format."""
     run: RunConfig = RunConfig()
     model: ModelConfig
     tasks: TasksConfig = TasksConfig()
@@ -110,18 +112,19 @@ class Recipe(Section):
     parallel: ParallelConfig = ParallelConfig()
     vllm: VllmConfig = VllmConfig()
     cluster: ClusterConfig = ClusterConfig()
-    """What a dry run's [memory estimate](../how-to/scaling.md#memory) assumes. A real run uses what it finds."""
+    """These keys describe the machines for a dry run's [memory estimate](../how-to/scaling.md#memory). A real run uses
+    the machines that it finds."""
     eval: EvalConfig = EvalConfig()
     endpoint: EndpointConfig | None = None
-    """For RSR's teacher, planner or judge."""
+    """The endpoint is a server whose model RSR can use as its teacher, planner or judge."""
     author: AuthorConfig | None = None
-    """The model that [writes tasks and wrappers](../how-to/evolution.md#the-author)."""
+    """The author is the language model that [writes tasks and wrappers](../how-to/evolution.md#the-author)."""
     wandb: WandbConfig = WandbConfig()
     checkpoints: CheckpointsConfig = CheckpointsConfig()
     steer: OptionalSteer = None
-    """`true`, or any of its keys, turns [self-steering](../concepts/steering.md) on."""
+    """Setting `steer: true`, or any of these keys, turns [self-steering](../concepts/steering.md) on."""
     stages: tuple[AnyStageConfig, ...] = ()
-    """A list, in which each has a `kind` and that kind's keys."""
+    """The list of stages. Each has a `kind`, and the keys that are listed under that kind below."""
 
     @classmethod
     def from_stored(cls, keys: dict[str, Any]) -> Self:

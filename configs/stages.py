@@ -45,26 +45,26 @@ class StageConfig(Section):
 
 class DiscoveryConfig(Section):
     scaffolds: Names = Field(default=("plain", "state-machine", "retry"), min_length=1)
-    """Taken in turn. Repeat a name to give it more attempts."""
+    """The scaffolds (kinds of help) that discovery uses in turn. Repeat a name to give it more attempts."""
     attempts: Count = 768
-    """They are divided among the rounds."""
+    """The total number of attempts in discovery. They are divided among the rounds."""
     teacher: bool = False
-    """The `endpoint` makes the attempts, in place of the policy."""
+    """If true, the `endpoint` model makes discovery's attempts in place of the policy."""
     imported: Names = ()
-    """Files, folders or [Hub datasets](../how-to/sources.md#data-for-sft) of successes on the training tasks. `attempts` may then
-    be 0."""
+    """Files, folders or [Hub datasets](../how-to/sources.md#data-for-sft) that hold successes on the training tasks. If
+    any are given, `attempts` may be 0."""
     rounds: Size = 1
-    """Each is one batch."""
+    """The number of rounds of discovery. Each round is played as one batch."""
     enough_per_family: Size | None = None
-    """Each round favours families by how far they are from this many successes."""
+    """A target number of successes for each family. Each round favours the families that are furthest from it."""
     max_turns: Size | None = None
-    """In place of `rollout.max_turns`."""
+    """The most turns in a discovery attempt, in place of `rollout.max_turns`."""
     temperature: Positive = 1.0
-    """Of the attempts."""
+    """The sampling temperature of discovery's attempts."""
     hints: bool = False
-    """Shows a task's `metadata.hints` under the state machine and retry scaffolds."""
+    """If true, the `state-machine` and `retry` scaffolds show a task's `metadata.hints`."""
     examples: bool = False
-    """Shows seven example episodes first."""
+    """If true, the model sees seven example episodes before each discovery attempt."""
 
     @model_validator(mode="after")
     def _can_find(self) -> Self:
@@ -75,43 +75,43 @@ class DiscoveryConfig(Section):
 
 class RewriteConfig(Section):
     enabled: bool = True
-    """If not, helped successes are trained on as they are, with the help stripped."""
+    """If false, successes that had help are not rewritten, but trained on as they are with the help removed."""
     planner: Literal["extract", "policy", "endpoint"] = "policy"
-    """Who writes runbooks. `extract` needs no model."""
+    """What writes the runbooks: the `policy`, the `endpoint` model, or `extract`, which needs no model."""
     judge: Literal["policy", "endpoint"] | None = None
-    """Also screens and audits, after the rules."""
+    """A model, `policy` or `endpoint`, that also screens runbooks and audits re-executions, after the rules."""
     runbooks: Size = 4
-    """For each success, from a model planner."""
+    """How many runbooks are written for each success, if the planner is a model."""
     revisions: Count = 2
-    """Of a runbook that the screen rejects."""
+    """How many times the planner may revise a runbook that the screen rejects."""
     max_tokens: Size = 1024
-    """Of a runbook."""
+    """The most tokens that a runbook may have."""
     executions: Size = 4
-    """Re-executions of each runbook."""
+    """How many times the policy re-executes each runbook."""
     until_accepted: bool = False
-    """Stops at the first that is accepted."""
+    """If true, a runbook's re-executions stop at the first one that is accepted."""
     temperature: Positive = 0.7
-    """Of planning and re-execution."""
+    """The sampling temperature for writing runbooks and for re-executing them."""
     show: Literal["whole", "stepwise"] = "whole"
-    """`stepwise` shows one milestone a turn."""
+    """How the policy sees a runbook. `whole` shows all of it, and `stepwise` shows one milestone a turn."""
     examples: bool = False
-    """Shows seven example episodes first."""
+    """If true, the model sees seven example episodes before each re-execution."""
 
 
 class SftConfig(Section):
     lr: Positive = 1e-5
-    """It falls linearly to 0."""
+    """The initial learning rate of SFT. It falls linearly to 0."""
     epochs: Size = 1
-    """Passes over the data."""
+    """How many passes SFT makes over its data."""
     batch_size: Size = 32
-    """Over all ranks."""
+    """The batch size of SFT, in total over all ranks."""
 
 
 class SftStageConfig(SftConfig, StageConfig):
     kind: Literal["sft"] = "sft"
     data: Names = Field(min_length=1)
-    """Files, folders or [Hub datasets](../how-to/sources.md#data-for-sft) of
-    [chats or trajectories](../how-to/agents.md#a-start-for-a-weak-model)."""
+    """The files, folders or [Hub datasets](../how-to/sources.md#data-for-sft) to train on. They hold [chats or
+    trajectories](../how-to/agents.md#a-start-for-a-weak-model)."""
 
     def describe(self) -> str:
         return f"SFT on {', '.join(self.data)}, {self.epochs} epochs"
@@ -122,9 +122,9 @@ class SftStageConfig(SftConfig, StageConfig):
 
 class RsrSftConfig(SftConfig):
     max_per_family: Size | None = None
-    """Keeps each family's cleanest successes, before rewriting and after."""
+    """The most successes to keep from each family, both before and after rewriting. The cleanest are kept."""
     max_failed_commands: Count | None = None
-    """Leaves out episodes with more failed turns."""
+    """Episodes with more than this many failed turns are left out of the SFT data."""
 
 
 class RsrConfig(StageConfig):
@@ -161,77 +161,78 @@ class RsrConfig(StageConfig):
 
 class CriticConfig(Section):
     cold_start: bool = False
-    """Must be true in the first stage that has a critic, and false in later ones. In a branch, true discards the
-    parent's."""
+    """If true, the stage starts a new critic. It must be true in the first stage that has a critic, and false in later
+    ones. In a branch, true discards the parent's critic."""
     warmup_steps: Count = 8
-    """Critic-only steps at a cold start."""
+    """How many extra steps train only the critic after a cold start."""
     calibration_steps: Count = 4
-    """Critic-only steps that open every RPR stage."""
+    """How many steps train only the critic at the start of every RPR stage."""
     layers: Size | None = None
-    """How many of the actor's first layers a cold start copies. Without it, all."""
+    """How many of the actor's first layers a new critic copies. If unset, it copies all of them."""
     lr: Positive = 1.5e-5
-    """Of its backbone."""
+    """The learning rate of the critic's backbone."""
     head_lr: Positive | None = None
-    """Of its head, if that differs."""
+    """The learning rate of the critic's value head. If unset, it is `critic.lr`."""
     value_clip: Positive = 4.0
-    """How far a value may move in one step's loss."""
+    """The clipping range of the value loss: how far a value may move from its estimate at the start of the step."""
     max_grad_norm: Positive = 100.0
-    """Gradients are clipped to it."""
+    """The norm to which the critic's gradients are clipped."""
     minibatches: Size = 1
-    """Critic updates a step."""
+    """How many updates the critic gets in each step."""
 
 
 class RprConfig(StageConfig):
     kind: Literal["rpr"] = "rpr"
     steps: Size = 36
-    """Calibration steps count among them; warm-up steps do not."""
+    """The number of steps in the stage. It includes the critic's calibration steps, but not its warm-up steps."""
     tasks_per_step: Size = 256
-    """Drawn from the pool."""
+    """How many tasks are drawn from the pool for each step."""
     rollouts_per_task: Size = 1
-    """Of each drawn task."""
+    """How many episodes are played for each drawn task."""
     favour_mixed: bool = False
-    """Draws families by the variance of their last 24 outcomes, instead of every task once an epoch."""
+    """If true, families are drawn by the variance of their last 24 outcomes, instead of every task once an epoch."""
     max_staleness: Count = 0
-    """How many steps ahead rollouts may run. See [overlap](../how-to/scaling.md#overlap)."""
+    """How many steps rollouts may run ahead of training. See [overlap](../how-to/scaling.md#overlap)."""
     temperature: Positive = 1.0
-    """For the sampler and the trainer alike."""
+    """The sampling temperature of rollouts. The trainer computes log-probabilities at the same temperature."""
     reward: str = "spr"
-    """`spr`, `fdr`, `binary` or your own. See [methods](../concepts/methods.md#rewards)."""
+    """The [reward function](../concepts/methods.md#rewards): `spr`, `fdr`, `binary` or your own."""
     length_penalty: NonNegative = 0.0
     """How much more the shortest success can earn than the longest. Failures are left as they are. See
     [the length penalty](../concepts/methods.md#the-length-penalty)."""
     length_scale: Size | None = None
-    """The number of generated tokens at which a success has lost half of that. The default is
+    """The number of generated tokens at which a success has lost half of `length_penalty`. If unset, it is
     `rollout.max_reply_tokens`."""
     divisors: dict[str, Positive] = Field(default_factory=dict)
-    """Family name to divisor, in place of the measured one."""
+    """Maps a family's name to the divisor that scales its partial credit, in place of the measured divisor."""
     advantage: str = "gae"
     """The advantage estimator: `gae`, `grpo` or [your own](../how-to/plug-ins.md#an-advantage-estimator). `grpo` uses
     no critic, and needs two or more rollouts for each task."""
     loss: str = "ppo"
     """The policy loss: `ppo`, which is the clipped objective, or [your own](../how-to/plug-ins.md#a-policy-loss)."""
     gamma: Fraction = 1.0
-    """Applied between turns. Keep it at 0.995 or more for long episodes."""
+    """The discount factor, which applies between turns. Keep it at 0.995 or more for long episodes."""
     gae_lambda: Fraction = 1.0
-    """Applied between turns."""
+    """The lambda of generalised advantage estimation, which applies between turns."""
     actor_lr: Positive = 5e-7
-    """AdamW with betas 0.9 and 0.98, at a constant rate."""
+    """The actor's learning rate, which is constant. The optimiser is AdamW with betas 0.9 and 0.98."""
     weight_decay: NonNegative = 0.1
-    """Of actor and critic."""
+    """The weight decay of both the actor and the critic."""
     max_grad_norm: Positive = 1.0
-    """The actor's gradients are clipped to it."""
+    """The norm to which the actor's gradients are clipped."""
     minibatches: Size = 1
-    """Actor updates a step."""
+    """How many updates the actor gets in each step."""
     ratio_min: Fraction = 0.7
-    """PPO's lower clip."""
+    """The lower bound at which PPO clips the probability ratio."""
     ratio_max: float = Field(default=6.0, ge=1)
-    """PPO's upper clip."""
+    """The upper bound at which PPO clips the probability ratio."""
     importance_cap: Positive = 2.0
-    """On the weight that corrects for the sampler's log-probs."""
+    """The cap on the importance weight that corrects for the sampler's log-probs differing from the trainer's."""
     kl_coef: NonNegative = 0.0
-    """Towards the actor as the stage found it, which then takes a second copy in memory."""
+    """The weight of a KL penalty towards the actor as the stage began. Above 0, a second copy is kept in memory."""
     max_logprob_gap: Positive = 0.5
-    """A larger mean gap between sampler and trainer stops the run, or under `steer` the stage."""
+    """If the sampler's and the trainer's log-probs differ by more than this on average, the run stops. Under `steer`,
+    only the stage stops."""
     critic: CriticConfig = CriticConfig()
 
     @property
@@ -276,11 +277,11 @@ class EvolveStageConfig(StageConfig):
     trains = False
     kind: Literal["evolve"] = "evolve"
     generations: Size = 1
-    """For each lineage."""
+    """How many generations the stage adds to each lineage."""
     which: Literal["all", "mastered"] = "all"
-    """`mastered` takes tasks whose latest outcomes are above `pool.advance_above`."""
+    """Which lineages to evolve: `all`, or the `mastered`, whose latest pass rate is above `pool.advance_above`."""
     max_tasks: Size | None = None
-    """A seeded choice of so many."""
+    """The most tasks to evolve. They are chosen at random, from the run's seed."""
 
     def describe(self) -> str:
         return f"{self.generations} more generations for {self.which} lineages; no training"
@@ -290,7 +291,7 @@ class RigStageConfig(StageConfig):
     trains = False
     kind: Literal["rig"] = "rig"
     max_tasks: Size = 64
-    """Of those whose latest outcomes were all alike."""
+    """The most tasks to rig. They are chosen from those whose latest attempts all passed or all failed."""
 
     def describe(self) -> str:
         return f"wrappers for up to {self.max_tasks} tasks that are always or never solved; no training"

@@ -9,27 +9,27 @@ from .section import Fraction, NonNegative, Positive, Section, Share, Size
 
 class CheckpointsConfig(Section):
     every_s: NonNegative = 600.0
-    """A stage that trains saves after the first step that ends so long after its last
-    [checkpoint](../how-to/resuming.md#resuming)."""
+    """The time between [checkpoints](../how-to/resuming.md#resuming), in seconds. A stage that trains saves after the
+    first step that ends at least this long after its last checkpoint."""
     keep: Size = 2
-    """How many of the newest are kept. With 1, a damaged one has nothing but the stage's start to fall back to."""
+    """How many of the newest checkpoints are kept. With 1, a damaged checkpoint restarts the stage."""
 
 
 class SteerConfig(Section):
     max_minutes: Positive | None = None
-    """A budget for the whole run. With either budget, the run chooses its stages."""
+    """A time budget for the whole run. With this or `max_episodes`, the run chooses its own stages."""
     max_episodes: Size | None = None
-    """A budget of episodes on training tasks."""
+    """A budget for the whole run, in episodes on training tasks."""
     validate_every: Size = 4
-    """Actor steps of RPR between validations."""
+    """How many actor steps RPR takes between validations."""
     patience: Size = 2
-    """RPR stops after so many validations in a row with no new best."""
+    """RPR stops after this many validations in a row without a new best pass rate."""
     worse_below_p: Fraction = 0.05
-    """A stage is rolled back if the one-sided p-value for harm is below this."""
+    """A stage is rolled back if the one-sided p-value for its having harmed the model is below this value."""
     few_successes: Share = 0.2
-    """Below this pass rate on validation, RSR is preferred to RPR."""
+    """While the validation pass rate is below this value, the run prefers RSR to RPR."""
     mastered: Fraction = 0.9
-    """From this pass rate in training, the pool is evolved or rigged."""
+    """Once the training pass rate reaches this value, the run evolves or rigs the pool."""
 
     @property
     def has_budget(self) -> bool:

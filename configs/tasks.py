@@ -9,26 +9,26 @@ from .section import Count, Fraction, Names, Positive, Section, Share, Size
 
 class BuiltinConfig(Section):
     families: Names = ()
-    """Which trained families to generate. With none, all 28."""
+    """Which of the built-in training families to generate. If empty, all 28 are generated."""
     seed: Count = 0
-    """Of the instances."""
+    """The seed from which the built-in tasks are generated."""
     train: Size = 840
-    """Instances of the trained families, to train on."""
+    """How many training tasks are generated from the training families."""
     validation: Count = 0
-    """The same, to steer by."""
+    """How many validation tasks are generated from the training families."""
     test: Size = 280
-    """The same, to report on."""
+    """How many test tasks are generated from the training families."""
     unseen_phrasing: Count = 56
-    """Instances in wording that training never shows."""
+    """How many held-out tasks are generated in wording that training never shows."""
     unseen_family: Count = 40
-    """Instances of families that training never shows."""
+    """How many held-out tasks are generated from families that training never shows."""
 
 
 class SuiteConfig(Section):
     path: Names = Field(min_length=1)
-    """One source or a list."""
+    """The source of the suite's tasks, or a list of sources."""
     repeats: Size | None = None
-    """In place of `eval.repeats`."""
+    """How many attempts each task of the suite gets, in place of `eval.repeats`."""
 
     @model_validator(mode="before")
     @classmethod
@@ -38,27 +38,31 @@ class SuiteConfig(Section):
 
 class TasksConfig(Section):
     path: Names = ("builtin",)
-    """One [source](../how-to/sources.md) or a list: folders, Parquet files, git URLs, Hub or Harbor datasets, or `builtin`."""
+    """The [source](../how-to/sources.md) of the tasks, or a list of sources. A source is a folder, a Parquet file, a
+    git URL, a Hub or Harbor dataset, or `builtin`."""
     weights: tuple[Positive, ...] = ()
-    """One for each source: its share of the draws, whatever its size. Without them all tasks are one source."""
+    """Each source's share of the draws, whatever its size. If empty, all tasks are drawn as one source."""
     include: Names = ()
-    """[Patterns](../how-to/sources.md#choosing-tasks), such as `*_easy`. Only the tasks of `path` that match one are used."""
+    """Only tasks of `path` that match a [pattern](../how-to/sources.md#choosing-tasks) such as `*_easy` are used."""
     exclude: Names = ()
     """Tasks of `path` that match one of these patterns are left out."""
     validation_path: Names = ()
-    """Held-out folders to steer by. Their lineages are kept out of training."""
+    """Folders of validation tasks, which steer the run. Their lineages are kept out of training."""
     test_path: Names = ()
-    """The same, to report on. Each of several is a [suite](../concepts/pool.md#test-suites), with a row of its own."""
+    """Folders of test tasks, whose lineages are kept out of training. If there are several, each is a
+    [suite](../concepts/pool.md#test-suites) with a pass rate of its own."""
     suites: dict[str, SuiteConfig] = Field(default_factory=dict)
-    """More test suites, by name. Each is a source, or has `path` and `repeats`."""
+    """Further test suites, by name. Each is a source, or a mapping with `path` and `repeats`."""
     validation_share: Share = 0.0
-    """Without such a folder, this share is [split off](../concepts/pool.md#splits) by a stable hash: never none or all."""
+    """The share of tasks that a stable hash [splits off](../concepts/pool.md#splits) for validation, if there is no
+    `validation_path`. A share above 0 never takes none of the tasks, or all of them."""
     test_share: Share = 0.2
-    """The same, for the test split."""
+    """The share of tasks that a stable hash splits off for testing, if no test folder or suite is given."""
     overlap_words: Size | None = 13
-    """A near copy of a held-out task is [left out](../concepts/pool.md#overlap) if they share so many words in a row."""
+    """How many words in a row a training task must share with a held-out task to be [left
+    out](../concepts/pool.md#overlap) as a near copy."""
     infer_families: bool = True
-    """A source whose tasks all have one family is [divided by topic](../concepts/pool.md#families)."""
+    """If true, a source whose tasks all have one family is [divided by topic](../concepts/pool.md#families)."""
     builtin: BuiltinConfig = BuiltinConfig()
 
     @property
@@ -77,8 +81,8 @@ class TasksConfig(Section):
 
 class EvalConfig(Section):
     temperature: Positive = 1.0
-    """The same for every stage."""
+    """The sampling temperature in evaluations. It is the same after every stage."""
     top_p: Fraction = 1.0
-    """The same for every stage."""
+    """The nucleus sampling threshold in evaluations. It is the same after every stage."""
     repeats: Size = 1
-    """Attempts at each test task, in each of a run's evaluations."""
+    """How many attempts each test task gets, in each of a run's evaluations."""

@@ -12,8 +12,12 @@ from termrise.configs.stage_kinds import STAGE_KINDS
 
 _OPENING = """# Recipe keys
 
-Generated from the schema by `scripts/recipe_keys.py`. [Recipes](recipes.md) says how to write and override them.
-Where a list is expected, one word stands for a list of one."""
+This page lists every key of a recipe, the YAML file that describes a run. [Recipes](recipes.md) explains how to write
+and override keys, and the [glossary](../glossary.md) defines terms such as RSR, RPR, lineage and rigging.
+
+A dotted name stands for nested YAML, so `run.seed` is written as `run: {seed: 1}`. The keys under a `kind:` heading
+belong in an entry of `stages`. Where a list is expected, you may give a single word. A default of `null` means that the
+key is unset. The page is generated from the schema by `scripts/recipe_keys.py`."""
 
 
 def page():
