@@ -27,11 +27,11 @@ test: setup lint
 
 # Real Chromium, Docker, Harbor, DeepSpeed and vLLM.
 test-integration: test-tools
-	$(BIN)/pytest -q -m 'integration and not (slow or gpu)'
+	$(BIN)/pytest -q -m 'integration and not (slow or gpu or harbor)'
 	build/harbor/bin/pytest -q -m 'harbor and not slow' tests/envs
 
 test-slow: test-tools
-	$(BIN)/pytest -q -m 'slow and not gpu'
+	$(BIN)/pytest -q -m 'slow and not (gpu or harbor)'
 	build/harbor/bin/pytest -q -m 'harbor and slow' tests/envs
 
 test-gpu: setup .venv/.deepspeed

@@ -1,4 +1,4 @@
-"""python -m benchmarks.pool times a pool of 100,000 tasks. docs/concepts/pool.md has the method."""
+"""python -m benchmarks.pool times a pool of 100,000 tasks. docs/results.md has the method."""
 
 import json
 import tempfile

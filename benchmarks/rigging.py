@@ -1,6 +1,6 @@
 """python -m benchmarks.rigging MODEL --out DIR rigs tasks that a stage's model always or never solves.
 
-docs/how-to/wrappers.md has the method. Each phase's rollouts are kept in DIR, so the same command resumes.
+docs/results.md has the method. Each phase's rollouts are kept in DIR, so the same command resumes.
 """
 
 import argparse

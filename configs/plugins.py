@@ -4,7 +4,7 @@ import importlib
 import inspect
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -38,6 +38,7 @@ class Plugin:
 
     def __init__(self, name: str, ours: Mapping[str, Callable[..., Any]], key: str, signature: Signature) -> None:
         self._function, self.named = resolve(name, ours, key), f'{key}: "{name}"'
+        self._is_users = name not in ours
         try:
             if inspect.isclass(self._function) or inspect.iscoroutinefunction(self._function):
                 raise TypeError("it is a class, or async")
@@ -48,7 +49,7 @@ class Plugin:
             raise UserError(f"{self.named} cannot be called ({error}); make it a plain function {signature}") from error
 
     def __call__(self, *arguments: Any, **optional: Any) -> Any:
-        with users_code(self.named):
+        with users_code(self.named) if self._is_users else nullcontext():
             return self._function(*arguments, **{name: optional[name] for name in self.asks_for})
 
 

@@ -35,8 +35,9 @@ def _rows(section, prefix=""):
     about = _meanings(section)
     for name, field in section.model_fields.items():
         if inner := _section(field.annotation):
-            yield from [(prefix + name, "`null`", about[name])] if name in about else ()
-            yield from _rows(inner, f"{prefix}{name}.")
+            named = get_origin(field.annotation) is dict
+            yield from [(prefix + name, "`{}`" if named else "`null`", about[name])] if name in about else ()
+            yield from _rows(inner, f"{prefix}{name}.{'NAME.' * named}")
         elif name in about:
             default = field.get_default(call_default_factory=True)
             others = [

@@ -54,8 +54,8 @@ def pytest_generate_tests(metafunc):
     chosen = metafunc.definition.get_closest_marker("boxes")
     names = list(chosen.args if chosen else ("host", "overlay", "docker"))
     names += ["harbor"] if (basic := metafunc.definition.get_closest_marker("basic")) else []
-    names = [name for name in names if name != "harbor" or find_spec("harbor")]
-    marks = {"host": (), "harbor": (pytest.mark.integration, pytest.mark.harbor, pytest.mark.slow)}
+    needs_harbor = pytest.mark.skipif(not find_spec("harbor"), reason="it runs in Harbor's Python")
+    marks = {"host": (), "harbor": (pytest.mark.integration, pytest.mark.harbor, pytest.mark.slow, needs_harbor)}
     on_image = (pytest.mark.integration, *(() if basic else (pytest.mark.slow,)))
     boxes = [pytest.param(name, marks=marks.get(name, on_image)) for name in names]
     metafunc.parametrize("box", boxes, indirect=True)

@@ -22,7 +22,7 @@ def files_of(folder):
 class Hub:
     def __init__(self):
         self.url, self.asked, self.refused, self.pages = "", [], set(), {}
-        self._revisions, self.created = {}, []
+        self._revisions, self.created, self.public = {}, [], set()
 
     def push(self, repo, files, *branches):
         """`repo` is ORG/NAME for a model, and datasets/ORG/NAME for a dataset. Returns the commit."""
@@ -77,7 +77,11 @@ class Hub:
             names = [name for name in files if name.startswith(file)]
             listing = [{"type": "file", "path": name, "size": len(files[name]), "oid": oid[name]} for name in names]
             return 200, {}, json.dumps(listing).encode()
-        about = {"id": route["repo"].removeprefix("datasets/"), "sha": commit}
+        about = {
+            "id": route["repo"].removeprefix("datasets/"),
+            "sha": commit,
+            "private": route["repo"] not in self.public,
+        }
         return 200, {}, json.dumps(about | {"siblings": [{"rfilename": name} for name in files]}).encode()
 
 

@@ -1,5 +1,6 @@
 import ast
 import graphlib
+import os
 import subprocess
 import sys
 import tomllib
@@ -77,5 +78,8 @@ def test_a_skipped_test_fails_in_ci(tmp_path):
     assert "--no-skips" in (ROOT / ".ci/run").read_text()
     (tmp_path / "test_it.py").write_text("import pytest\ndef test_it():\n    pytest.skip('not today')\n")
     command = [sys.executable, "-m", "pytest", "-c", ROOT / "pyproject.toml", "-p", "conftest", "test_it.py"]
-    runs = [subprocess.run([*command, *more], cwd=tmp_path, capture_output=True) for more in ([], ["--no-skips"])]
+    env = os.environ | {"PYTEST_ADDOPTS": ""}
+    runs = [
+        subprocess.run([*command, *more], cwd=tmp_path, env=env, capture_output=True) for more in ([], ["--no-skips"])
+    ]
     assert [run.returncode for run in runs] == [0, 1]

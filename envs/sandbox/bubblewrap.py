@@ -285,9 +285,10 @@ async def _spawn(arguments: list[str], stdin: int, pipe: Pipe, descriptors: list
 
 
 async def _kill(process: asyncio.subprocess.Process) -> None:
+    """Its whole group, since a child that bwrap has only just started would wait for it for ever."""
     if process.returncode is None:
         with suppress(ProcessLookupError):
-            os.kill(process.pid, signal.SIGKILL)
+            os.killpg(process.pid, signal.SIGKILL)
     await process.wait()
     if process.stdin:
         process.stdin.close()

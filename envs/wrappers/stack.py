@@ -1,7 +1,7 @@
 """Builds the Env of a task, inside its stack of wrappers."""
 
 from collections.abc import Mapping
-from functools import cache, partial
+from functools import partial
 from typing import Any, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, ValidationError, create_model
@@ -125,10 +125,14 @@ def _checked(kind: type[Wrapper], options: Mapping[str, Any]) -> dict[str, Any]:
         raise UserError(explain(first, ("options", *first["loc"]), model.model_fields or ["no option"])) from error
 
 
-@cache
-def options_of(kind: Any) -> type[BaseModel]:
+_options: dict[type[Wrapper], type[BaseModel]] = {}
+
+
+def options_of(kind: type[Wrapper]) -> type[BaseModel]:
+    if kind in _options:
+        return _options[kind]
     hints = get_type_hints(kind, include_extras=True)
     names = [name for name in hints if name not in Wrapper.__annotations__ and not name.startswith("_")]
     fields: dict[str, Any] = {name: (hints[name], getattr(kind, name, ...)) for name in names}
     config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
-    return create_model(kind.__name__, __config__=config, **fields)
+    return _options.setdefault(kind, create_model(kind.__name__, __config__=config, **fields))

@@ -18,7 +18,7 @@ def export(
         str | None, typer.Option(metavar="NAME", help="By default the last kept model, or every stage's data.")
     ] = None,
     repo: Annotated[str | None, typer.Option("--push-to-hub", metavar="REPO", help="Also upload it there.")] = None,
-    public: Annotated[bool, typer.Option("--public", help="Make a new repository public.")] = False,
+    public: Annotated[bool, typer.Option("--public", help="Allow a public repository.")] = False,
 ) -> None:
     """Write a run's model for vLLM and Harbor, its trajectories as ATIF, or RSR's data as chats."""
     from ..export.export import export as write
@@ -42,4 +42,4 @@ def export(
     if about["skipped"]:
         say(f"warning: {about['skipped']} rows of the run could not be used")
     if repo:
-        say(f"it is uploaded as {upload(out.expanduser(), repo, what == 'model', public)}")
+        say(f"it is uploaded as {upload(out.expanduser(), repo, what, public)}")

@@ -65,7 +65,7 @@ def check(
     fresh: Annotated[bool, typer.Option("--fresh", help="Audit also the tasks that passed before.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Audit tasks: the reference passes every time, doing nothing and cheats fail, and no secret can be read."""
+    """Gate tasks: the reference passes every time, doing nothing and cheats fail, and no secret can be read."""
     config = settings.load().sandboxes
     tasks, broken = find_tasks(paths, config, include, exclude)
     require_sandbox(config)

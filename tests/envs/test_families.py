@@ -22,6 +22,7 @@ def wording(draft):
     return re.sub(rf"\b(?:{'|'.join(WORDS)}|\d)\b(?:\.\w+)?|\.(?:txt|log|md|dat)", "_", draft.instruction)
 
 
+@pytest.mark.slow
 def test_every_family_passes_the_gate_with_several_checks(tmp_path):
     tasks = written([*generate(3 * len(FAMILIES), 0), *generate(len(TRAINED), 0, "unseen_phrasing")], tmp_path)
     results = gate_all(tasks, SandboxConfig(), lambda: None)

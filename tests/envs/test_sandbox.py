@@ -12,9 +12,11 @@ from contextlib import suppress
 from pathlib import Path
 
 import docker
+import psutil
 import pytest
 
 from termrise.configs.errors import UserError
+from termrise.configs.sandbox import SandboxConfig
 from termrise.envs.env import TaskEnv
 
 
@@ -277,3 +279,19 @@ def test_dates_can_be_fixed(box, make_task):
 @pytest.mark.boxes("host")
 def test_bubblewrap_works_under_condas_python(box, make_task):
     assert box.grade(make_task(), "echo done > out.txt; sleep 99 &").success
+
+
+def test_a_start_that_is_cancelled_leaves_no_process(make_task):
+    task, before = make_task(), set(psutil.pids())
+
+    async def start_and_cancel(delay_s):
+        env = TaskEnv(task, SandboxConfig(kind="bubblewrap"))
+        with suppress(TimeoutError):
+            await asyncio.wait_for(env.reset(), delay_s)
+        await env.close()
+
+    for step in range(60):
+        asyncio.run(start_and_cancel(step / 2000))
+    ours = f"termrise-{os.getpid()}-"
+    new = (p for p in psutil.process_iter(["name", "cmdline"]) if p.pid not in before and p.info["name"] == "bwrap")
+    assert psutil.wait_procs([p for p in new if ours in " ".join(p.info["cmdline"] or ())], timeout=10)[1] == []

@@ -81,6 +81,7 @@ def test_an_endpoint_is_evaluated_and_bad_input_is_a_user_error(make_task, easy_
         termrise.train("absent.yaml")
 
 
+@pytest.mark.slow
 def test_a_script_under_torchrun_trains_and_then_evaluates(easy_recipe, launch, tmp_path):
     (tmp_path / "script.py").write_text(
         f"import termrise\nrun = termrise.train({easy_recipe!r})\n"

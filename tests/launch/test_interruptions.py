@@ -42,6 +42,7 @@ def ending(process):
     return process.returncode, said
 
 
+@pytest.mark.slow
 def test_sigkill_at_random_moments_changes_nothing(easy_recipe, tmp_path):
     result = kills.run(tmp_path / "kills", [easy_recipe, "stages.1.steps=6"], 3, seed=5)
     assert len(result.pop("kills")) >= 2

@@ -40,6 +40,7 @@ def test_the_command_alone_starts_its_ranks_and_they_train_like_one(cli, train, 
     assert_like_one_process(tmp_path / "run", train, easy_recipe)
 
 
+@pytest.mark.slow
 def test_two_nodes_that_run_the_same_command_train_like_one(train, easy_recipe, tmp_path):
     command = [sys.executable, "-m", "termrise.launch", "train", easy_recipe, "--nodes=2"]
     meeting = f"--meet-at=127.0.0.1:{free_port()}"

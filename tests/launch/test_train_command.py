@@ -79,6 +79,7 @@ def test_a_pool_that_the_gate_empties_is_refused(train, recipe_file, make_task):
         train(recipe_file, f"tasks.path={task.path.parent}", "tasks.overlap_words=null")
 
 
+@pytest.mark.slow
 def test_a_folder_of_tasks_trains_and_its_model_is_evaluated(cli, recipe_file, tmp_path):
     (data := tmp_path / "chats.jsonl").write_text('{"prompt": "a", "completion": "b"}')
     recipe = yaml.safe_load(Path(recipe_file).read_text())

@@ -20,6 +20,10 @@ def test_an_export_is_uploaded_only_when_asked_and_is_private_by_default(cli, tm
         assert export("--what", "sft", "--push-to-hub", "me/chats", "--public").returncode == 0
         assert list(hub.files("datasets/me/chats")) == ["train.jsonl"]
         assert [each.get("private", each.get("visibility") == "private") for each in hub.created] == [True, False]
+        hub.public.add("datasets/me/chats")
+        assert "is public; add --public" in export("--what", "trajectories", "--push-to-hub", "me/chats").stderr
+        export("--what", "trajectories", "--push-to-hub", "me/chats", "--public")
+        assert {name.partition("/")[0] for name in hub.files("datasets/me/chats")} == {"train.jsonl", "training"}
         hub.refused.add("theirs")
         refused = export("--what", "sft", "--push-to-hub", "theirs/chats")
         assert (refused.returncode, (tmp_path / "out/train.jsonl").exists()) == (2, True)

@@ -195,7 +195,7 @@ def test_an_outage_rejects_no_task(make_task, monkeypatch):
     def admit(outages):
         failing = [Outage("the Docker engine does not answer")] * outages
         with patch("termrise.envs.gate.gate.find_leak", side_effect=[*failing, ""]):
-            return asyncio.run(admission.Admitter(SandboxConfig()).admit(make_task({"task.toml": f"# {outages}"})))
+            return asyncio.run(admission.TaskValidator(SandboxConfig()).admit(make_task({"task.toml": f"# {outages}"})))
 
     monkeypatch.setattr(admission, "_OUTAGE_WAITS_S", (0, 0))
     assert admit(1).ok

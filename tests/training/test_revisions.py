@@ -42,6 +42,7 @@ def train_while_the_branch_moves(hub, source):
     from termrise.launch.sizing.shape import read_shape
     from termrise.training.models.hardware import Hardware
     from termrise.training.models.revision import pin_model
+    from termrise.training.runner import runner
     from termrise.training.runner.checks import check_recipe
     from termrise.training.samplers.vllm.sampler import _reloadable
 
@@ -50,7 +51,7 @@ def train_while_the_branch_moves(hub, source):
 
     def train(*stages):
         given = recipe(f"stages={json.dumps(stages)}")
-        stages.train(given, check_recipe(given), Hardware(torch.device("cpu"), torch.float32))
+        runner.train(given, check_recipe(given), Hardware(torch.device("cpu"), torch.float32))
 
     folder = Path(source).parent
     began = hub.push("org/tiny", files := files_of(folder / "llama"), "dev")

@@ -69,7 +69,7 @@ def keep_precision(run: RunDir, recipe: Recipe, hardware: Hardware) -> Hardware:
 def full_disk_explained(recipe: Recipe) -> Iterator[None]:
     try:
         yield
-    except (OSError, SafetensorError) as error:
+    except (OSError, SafetensorError, UserError) as error:
         if not any(os.strerror(number) in str(error) for number in _FULL):
             raise
         raise MachineError(

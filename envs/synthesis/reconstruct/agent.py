@@ -41,7 +41,7 @@ class WorkspaceAgent:
     ) -> M:
         workspace = env.workspace
         known = {"workspace": workspace, "files": overview(workspace.files), "reference": bool(env.reference)}
-        text = prompt(question, **known, **values)
+        text = prompt(f"reconstruct/{question}", **known, **values)
         return await self.author.ask(text, shape, derive_seed(self.seed, question, values.get("attempt")), check)
 
     async def explore(

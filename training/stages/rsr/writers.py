@@ -19,9 +19,8 @@ def make_writer(
     async def write(prompt: str, seed: int) -> str:
         if kind == "endpoint":
             assert endpoint
-            return split_reasoning(await OpenAIClient(endpoint).complete(prompt, max_tokens, temperature, seed))[
-                1
-            ].strip()
+            written = await OpenAIClient(endpoint).complete(prompt, max_tokens, temperature, seed)
+            return split_reasoning(written)[1].strip()
         reply = await policy.open(Sampling(temperature), seed).reply([Message("user", prompt)], ReplyShape(max_tokens))
         return reply.text.strip() if reply else ""
 
