@@ -39,7 +39,7 @@ def load_recipe(source: str | None, overrides: Sequence[str] = (), defaults: dic
         for problem in error.errors():
             path = locate(problem)
             lines.append(f"{_origin(path, overridden, layers)}: {explain(problem, path)}")
-        raise UserError("\n".join(lines)) from error
+        raise UserError("\n".join(lines)) from None  # a traceback would quote the values
 
 
 def dump_recipe(recipe: Recipe) -> str:

@@ -97,9 +97,13 @@ def resolve(name: str, ours: Mapping[str, T], key: str) -> T:
     if not colon:
         raise UserError(f'{key}: unknown name "{name}"; {suggest(name, ours)} (or give your own as module:Name)')
     try:
-        return getattr(importlib.import_module(module), attribute)
+        loaded = importlib.import_module(module)
     except (Exception, SystemExit) as error:  # importing runs the user's code, which may raise anything
         raise UserError(f'{key}: cannot load "{name}": {error}. Is the module on PYTHONPATH?') from error
+    if not hasattr(loaded, attribute):
+        public = [each for each in dir(loaded) if not each.startswith("_")]
+        raise UserError(f'{key}: cannot load "{name}": {module} has no such name; {suggest(attribute, public)}')
+    return getattr(loaded, attribute)
 
 
 @contextmanager

@@ -19,6 +19,7 @@ _SECRET_NAME = re.compile(
     r"(?<![a-z])(?:(?:api|access|private|secret)?keys?|(?:api|access|auth)?token|secrets?|pass(?:word|wd|phrase)?|pwd"
     r"|credentials?|auth(?:orization|entication)?|bearer|cookies?|headers?|signature)(?![a-z])"
 )
+_ALSO_ORDINARY = re.compile(r"(?<!api_)(?<!access_)(?<!private_)(?<![a-z])(?:keys?|pass|headers?|signature)(?![a-z])")
 _SPECIAL_TOKEN = re.compile(r"(?:bos|eos|pad|unk|sep)_token")
 _RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])\S{7,}|\S{20,}")
 # In each, the group is the secret.
@@ -77,7 +78,8 @@ def masked_command(words: list[str]) -> list[str]:
         key, equals, value = word.partition("=")
         path = re.findall(r"\w+", key)
         free = {*path, *re.findall(r"\w+", value if value.startswith(("{", "[")) else "")}
-        if equals and free & {*_OPAQUE, *_FREE_FORM, "arguments"}:
+        named = key.startswith("stages") and _is_secret_name(key, beyond_doubt=True)
+        if equals and (named or free & {*_OPAQUE, *_FREE_FORM, "arguments"}):
             return f"{redact(key)}={MASK}"
         return redact(word)
 
@@ -107,8 +109,9 @@ def _only_masks(value: Any) -> bool:
     return bool(parts) and all(map(_only_masks, parts)) if isinstance(parts, list) else value == MASK
 
 
-def _is_secret_name(name: object) -> bool:
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", str(name)).lower()
+def _is_secret_name(name: object, beyond_doubt: bool = False) -> bool:
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", str(name)).lower()
+    words = _ALSO_ORDINARY.sub("", words) if beyond_doubt else words
     return bool(_SECRET_NAME.search(words)) and not _SPECIAL_TOKEN.fullmatch(words)
 
 
@@ -125,12 +128,15 @@ def _free_form(value: Any, opaque: bool, secret: bool) -> Any:
     return MASK if opaque else plain
 
 
-def _by_name(value: Any, secret: bool = False) -> Any:
+def _by_name(value: Any, names: tuple[object, ...] = ()) -> Any:
+    """Under a name that may be an ordinary setting's, such as `sort_key`, only what looks random is a secret."""
     if isinstance(value, dict):
-        return {key: _by_name(item, secret or _is_secret_name(key)) for key, item in value.items()}
+        return {key: _by_name(item, (*names, key)) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_by_name(item, secret) for item in value]
-    return _remember(value) if secret and value and isinstance(value, str) else masked(value)
+        return [_by_name(item, names) for item in value]
+    if value and isinstance(value, str) and any(_is_secret_name(name, not _RANDOM.search(value)) for name in names):
+        return _remember(value)
+    return masked(value)
 
 
 def _arguments(words: list[Any] | tuple[Any, ...]) -> Iterator[Any]:

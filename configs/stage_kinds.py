@@ -15,6 +15,7 @@ from pydantic import (
     model_validator,
 )
 from pydantic.alias_generators import to_snake
+from pydantic_core import to_jsonable_python
 
 from .errors import suggest
 from .plugins import as_invalid, stage_class
@@ -51,9 +52,18 @@ class UserStageConfig(StageConfig):
         for key in keys.keys() - known if config.model_config.get("extra") != "allow" else ():
             raise ValueError(f"{key}: is no key of {given['kind']}; {suggest(str(key), known or ['kind'])}")
         options = config.model_validate(keys)
-        stage = validate(options.model_dump(mode="json", by_alias=True, fallback=repr) | {"kind": given["kind"]})
+        stage = validate(_plain(options.model_dump(by_alias=True)) | {"kind": given["kind"]})
         stage._options = options
         return stage
+
+
+def _plain(value: Any) -> Any:
+    """As JSON holds it. Sets are sorted, since a resume compares recipes and each process orders a set differently."""
+    if isinstance(value, dict):
+        value = {key: _plain(item) for key, item in value.items()}
+    elif isinstance(value, set | frozenset | list | tuple):
+        value = [_plain(item) for item in (value if isinstance(value, list | tuple) else sorted(value, key=repr))]
+    return to_jsonable_python(value, fallback=repr)
 
 
 def _kind_of(stage: Any) -> str | None:

@@ -40,7 +40,7 @@ def parse_yaml(text: str, where: str, repeats: bool = False) -> Any:
         return _unshare(loader.construct_document(root))
     except yaml.MarkedYAMLError as error:
         line = f" line {error.problem_mark.line + 1}:" if error.problem_mark else ""
-        raise UserError(f"{where}:{line} not valid YAML: {error.problem}") from error
+        raise UserError(f"{where}:{line} not valid YAML: {error.problem}") from None  # it quotes the line
     except yaml.YAMLError as error:
         raise UserError(f"{where}: not readable as text; save it as UTF-8") from error
     except RecursionError as error:

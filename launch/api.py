@@ -19,7 +19,7 @@ from ..envs.tasks.task import Task
 from ..training.models.revision import model_folder
 from ..training.run.records import ModelStamp, StageRecord
 from ..training.runner.checks import check_recipe, require_stages
-from .console import progress, show_log
+from .console import progress, redact_log, show_log
 from .inference import find_tasks, inference_recipe
 from .ranks import allow_many_files, start_ranks
 from .report.page import write_report
@@ -135,6 +135,7 @@ def _set_up() -> None:
     allow_many_files()
     if not logging.getLogger("termrise").hasHandlers():
         show_log()
+    redact_log()
 
 
 def _listed(value: Where | Sequence[Where]) -> list[str]:

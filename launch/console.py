@@ -83,6 +83,17 @@ class _Handler(logging.Handler):
         say(("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
 
 
+class _Redactor(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        record.msg, record.args = redact(record.getMessage()), None
+
+
+def redact_log() -> None:
+    """For a caller's own handlers, which get each record after this one has changed it."""
+    logger = logging.getLogger("termrise")
+    logger.handlers = [_Redactor(), *(other for other in logger.handlers if not isinstance(other, _Redactor))]
+
+
 def show_log() -> None:
     logger = logging.getLogger("termrise")
     logger.handlers, logger.propagate = [_Handler()], False

@@ -46,9 +46,11 @@ class Sweep:
 
     def runs(self) -> list[tuple[Path, list[str]]]:
         """Each one's folder and overrides, once every setting is checked. All settings of one seed come first."""
+        # Folders are named only after every recipe is read, when all secrets are known.
+        recipes = [load_recipe(self.source, [*self.overrides, *keys]) for keys in self.settings().values()]
         settings = {}
-        for name, keys in self.settings().items():
-            require_stages(recipe := load_recipe(self.source, [*self.overrides, *keys]))
+        for (name, keys), recipe in zip(self.settings().items(), recipes, strict=True):
+            require_stages(recipe)
             check_recipe(recipe)
             group = json.dumps(f"{recipe.wandb.group or self.out.resolve().name}/{name}"[:120])
             settings[name] = [*self.overrides, *keys, f"wandb.group={group}"]
@@ -101,7 +103,9 @@ def _train(arguments: Sequence[str]) -> int:
             signals.append(number)
             process.send_signal(signal.SIGTERM if number == signal.SIGHUP else number)
 
-        before = {number: signal.signal(number, pass_on) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
+        ending = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+        heeded = [number for number in ending if signal.getsignal(number) != signal.SIG_IGN]  # nohup ignores one
+        before = {number: signal.signal(number, pass_on) for number in heeded}
         status = process.wait()
     for number, handler in before.items():
         signal.signal(number, handler)

@@ -1,5 +1,6 @@
 """Calls a reward, which may be the user's own, and holds it to giving a number."""
 
+import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -9,6 +10,7 @@ from ..configs.plugins import REWARD, Plugin
 from ..envs.trajectory import Turn, Verdict
 from .functions import REWARDS, CountedTrajectory, FamilyStatistics, brevity
 
+_log = logging.getLogger(__name__)
 _LARGEST = 1e18  # the critic's loss squares it, in fp32
 _TURN = Turn("```bash\nls\n```", ("ls",), "notes.txt")
 
@@ -19,9 +21,13 @@ class Scorer:
         self._reward, self._penalty, self._scale = Plugin(name, REWARDS, key, REWARD), length_penalty, length_scale
 
     def try_out(self) -> None:
-        for verdict in (Verdict("pass", 3, 3), Verdict("fail", 1, 3)):
+        def reward(verdict: Verdict) -> float:
             played = CountedTrajectory("task", "family", "List the files.", "plain", (_TURN,), "claimed", verdict)
-            self._call(replace(played, turn_tokens=(8,), context_tokens=40), FamilyStatistics(3.0))
+            return self._call(replace(played, turn_tokens=(8,), context_tokens=40), FamilyStatistics(3.0))
+
+        if (success := reward(Verdict("pass", 3, 3))) < (failure := reward(Verdict("fail", 1, 3))):
+            message = "%s gives a failure %g and a success only %g, so it would teach the model to fail"
+            _log.warning(message, self._reward.named, failure, success)
 
     def score(self, episodes: Sequence[tuple[CountedTrajectory, FamilyStatistics, int]]) -> list[float]:
         """Each comes with how many checks its task has, or 0. One that tampered gets the lowest reward of them all."""

@@ -110,7 +110,7 @@ def _update(
     with ppo.using_critic():
         ones = torch.ones_like(batch.sampler_logprobs)
         ppo.update_critic(batch, estimate := replace(ppo.estimate_advantages(batch), advantages=ones, targets=ones))
-    ppo.update_actor(batch, estimate, then=lambda _: None)
+    ppo.update_actor(batch, estimate, afterwards=lambda _: None)
     with ppo.actor.resident(), clock.timed("save"):
         Weights(model, hardware.ranks).save(scratch / "actor")
     if hardware.ranks.is_main_process:

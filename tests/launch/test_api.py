@@ -3,8 +3,10 @@
 import asyncio
 import importlib
 import json
+import logging
 import subprocess
 import sys
+import traceback
 from pathlib import Path
 
 import nbformat
@@ -13,6 +15,7 @@ from nbclient import NotebookClient
 
 import termrise
 from scripted import chat_server
+from termrise.configs.errors import UserError
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 RELEASED = {
@@ -89,3 +92,19 @@ def test_a_script_under_torchrun_trains_and_then_evaluates(easy_recipe, launch, 
     )
     result = launch("torchrun", "script.py", cwd=tmp_path)
     assert (result.returncode, result.stdout.count("3"), result.stdout.count("4")) == (0, 2, 2), result.stderr
+
+
+@pytest.mark.parametrize("line", ["endpoint: {api_key: sk-Abcdef0123456789abcd}", "a: [sk-Abcdef0123456789abcd: : :"])
+def test_a_traceback_quotes_no_secret(line, tmp_path):
+    (file := tmp_path / "recipe.yaml").write_text(f"extends: smoke\n{line}\n")
+    with pytest.raises(UserError) as caught:
+        termrise.train(file)
+    assert "0123456789" not in "".join(traceback.format_exception(caught.value))
+
+
+def test_a_callers_own_log_gets_no_secret(caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("termrise"), "handlers", [caplog.handler])
+    with pytest.raises(UserError):
+        termrise.train("absent")
+    logging.getLogger("termrise.training").warning("%s is down", "http://me:opensesame@localhost/v1")
+    assert caplog.messages[0] == "http://***@localhost/v1 is down"

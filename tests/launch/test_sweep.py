@@ -1,5 +1,7 @@
 import json
 import shutil
+import signal
+import sys
 
 import pytest
 from reports import data_of, write_run
@@ -29,6 +31,17 @@ def test_a_sweep_runs_every_setting_and_seed_and_resumes(cli, easy_recipe, tmp_p
     assert (recipe["run"]["seed"], recipe["stages"][0]["actor_lr"]) == (3, 0.01)
     assert recipe["wandb"]["group"] == "out/stages.0.actor_lr=0.01"
     assert len(data_of(tmp_path / "out/report.html")["runs"]) == 2
+
+
+def test_a_hangup_that_nohup_ignores_leaves_the_run_alone(monkeypatch, tmp_path):
+    (program := tmp_path / "python").write_text("#!/bin/sh\nsleep 0.3; kill -HUP $PPID; sleep 0.3\n")
+    program.chmod(0o755)
+    monkeypatch.setattr(sys, "executable", str(program))
+    before = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    try:
+        assert Sweep("smoke", (), [], [0], tmp_path / "out").run() == {}
+    finally:
+        signal.signal(signal.SIGHUP, before)
 
 
 def test_values_may_be_lists_or_paths_and_every_setting_gets_a_folder_of_its_own(tmp_path):

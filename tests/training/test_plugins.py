@@ -1,6 +1,7 @@
 """A user's own stage, estimator, loss and reward, as in examples/plugins."""
 
 import json
+import logging
 import os
 import signal
 import sys
@@ -14,10 +15,14 @@ from pydantic import BaseModel
 
 from benchmarks.kills import contents
 from scripted import read_lines
+from termrise import Job, Sampling, SftConfig, examples_of, fine_tune
 from termrise.configs.errors import UserError
 from termrise.configs.loader import load_recipe
 from termrise.launch.export.export import export
 from termrise.launch.report.page import write_report
+from termrise.launch.sweep import Sweep
+from termrise.training.rollout.stream import Rollouts
+from termrise.training.runner.checks import check_names
 from termrise.training.stopping import Stopped
 from tiny_models import save_tiny
 
@@ -130,6 +135,45 @@ def test_a_model_from_elsewhere_becomes_the_runs_own(mine, train, easy_recipe, t
     assert (tmp_path / "run/stages/swap-1/actor/checksums.json").exists()
 
 
+def test_the_same_seeds_are_played_again_with_other_settings_or_weights(mine, train, easy_recipe, monkeypatch):
+    played, episode = [], Rollouts.episode
+
+    def run(self, state):
+        context = self.context
+        task = context.pool.draw(1, 0)[0]
+
+        def examples():
+            for temperature in (0.25, 0.5, 0.25):
+                yield from examples_of(context.collector.play([Job(task, 77, Sampling(temperature))]))
+
+        state = fine_tune(state, SftConfig(), context, examples)
+        context.collector.play([Job(task, 77, Sampling(0.25))])
+        return state
+
+    monkeypatch.setattr(Rollouts, "episode", lambda self, job: played.append(job) or episode(self, job))
+    mine.Again = type("Again", (Idle,), {"run": run})
+    train(easy_recipe, stages({"kind": "mine:Again"}))
+    assert [job.sampling.temperature for job in played if job.seed == 77] == [0.25, 0.5, 0.25]
+
+
+def test_a_stages_keys_are_stored_in_one_order_and_only_secrets_are_masked(mine, tmp_path):
+    class Config(BaseModel):
+        skip: dict[str, set[str]] = {"a": set("qwertyuiop")}
+        sort_key: str = ""
+        wandb_key: str = ""
+        apiKey: str = ""
+
+    mine.Sorts = type("Sorts", (Idle,), {"Config": Config})
+    stage = stages({"kind": "mine:Sorts", "wandb_key": "f00d4b1d99"})
+    recipe = load_recipe("smoke", [stage, "stages.0.sort_key=pass_rate", "stages.0.apiKey=word"])
+    kept = {"kind": "mine:Sorts", "skip": {"a": sorted("qwertyuiop")}, "sort_key": "pass_rate"}
+    assert recipe.model_dump(mode="json")["stages"] == [kept | {"wandb_key": "***", "apiKey": "***"}]
+    varied = ["stages.0.sort_key=pass_rate", "stages.0.apiKey=word", "stages.0.wandb_key=c0ffee123"]
+    [(folder, _)] = (sweep := Sweep("smoke", [stage], varied, [0], tmp_path)).runs()
+    assert list(sweep.settings()) == [folder.parent.name]
+    assert folder.parent.name.startswith("stages.0.sort_key=pass_rate,stages.0.apiKey=___,stages.0.wandb_key=___-")
+
+
 class NoConfig:
     def run(self, state):
         return state
@@ -148,7 +192,7 @@ class NoConfig:
         (RPR | {"advantage": "mine:two"}, r'advantage: "mine:two" cannot be called.*f\(batch\).*values and config'),
         (RPR | {"advantage": "my_estimator:whitened", "steps": 9}, "cold_start: no earlier stage leaves a critic"),
         (RPR | {"advantage": "grpo", "loss": "mine:two"}, r"f\(logprobs, old_logprobs, advantages\)"),
-        (RPR | {"advantage": "grpo", "loss": "mine:absent"}, 'loss: cannot load "mine:absent"'),
+        (RPR | {"advantage": "grpo", "loss": "mine:twoo"}, 'loss: cannot load "mine:twoo".*did you mean "two"'),
     ],
 )
 def test_a_wrong_plug_in_is_named_with_what_was_expected(stage, message, mine):
@@ -163,6 +207,8 @@ def test_a_wrong_plug_in_is_named_with_what_was_expected(stage, message, mine):
     [
         ({"kind": "mine:Forgets"}, "returned None; make its run return the state"),
         ({"kind": "mine:Fails"}, r"fails-1.* raised ZeroDivisionError.*test_plugins.py, line \d+"),
+        ({"kind": "mine:Counts"}, 'has a "step" already; give your metric another name'),
+        ({"kind": "mine:Twice"}, "fine_tune was called twice; list the stage once for each round"),
         (RPR | {"advantage": "mine:short"}, "one for each of the 4 episodes or of the 32 generated tokens"),
         (RPR | {"advantage": "grpo", "loss": "mine:mean"}, "one loss for each of the"),
     ],
@@ -170,9 +216,20 @@ def test_a_wrong_plug_in_is_named_with_what_was_expected(stage, message, mine):
 def test_a_plug_in_that_goes_wrong_later_is_named_too(stage, message, mine, train, easy_recipe):
     mine.Forgets = type("Forgets", (Idle,), {"run": lambda self, state: None})
     mine.Fails = type("Fails", (Idle,), {"run": lambda self, state: 1 / 0})
+    mine.Counts = type("Counts", (Idle,), {"run": lambda self, state: self.context.recorder.log("a", {"step": 1})})
+    twice = {"run": lambda self, state: [fine_tune(state, SftConfig(), self.context, list) for _ in range(2)]}
+    mine.Twice = type("Twice", (Idle,), twice)
     mine.short, mine.mean = lambda batch: batch.rewards[1:], lambda new, old, advantages: new.mean()
     with pytest.raises(UserError, match=message):
         train(easy_recipe, stages(stage))
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_reward_that_prefers_failure_gets_a_warning(sign, mine, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("termrise"), "handlers", [caplog.handler])
+    mine.reward = lambda verdict, family: sign * verdict.success
+    check_names(load_recipe("smoke", ["stages.1.reward=mine:reward"]))
+    assert ("would teach the model to fail" in caplog.text) == (sign < 0)
 
 
 def test_a_dry_run_lists_a_stage_with_its_defaults_and_a_budget_refuses_it(cli):

@@ -68,7 +68,7 @@ ESTIMATORS: dict[str, Callable[..., Tensor | Estimate]] = {"gae": gae, "grpo": g
 
 
 def run_estimator(estimator: Plugin, batch: Batch, values: Tensor | None, config: RprConfig) -> Estimate:
-    """It works on the CPU. Without targets of its own, the critic's are the values plus the advantages."""
+    """Runs an estimator, and gives its advantages by token. The critic's targets default to values plus advantages."""
     result = estimator(batch, values=None if values is None else values.cpu(), config=config)
     given, device = result if isinstance(result, Estimate) else Estimate(result), batch.sampler_logprobs.device
 

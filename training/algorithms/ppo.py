@@ -61,16 +61,19 @@ class PpoTrainer:
 
     @contextmanager
     def using_critic(self) -> Iterator[None]:
-        """`estimate_advantages` and `update_critic` are called within this block."""
+        """The next three methods are called within this block, which keeps the critic on its device."""
         with ExitStack() as stack:
             if self.critic:
                 stack.enter_context(self._timed("critic"))
                 stack.enter_context(self.critic.resident())
             yield
 
-    def estimate_advantages(self, batch: Batch, new_critic: bool = False) -> Estimate:
-        if self.critic and new_critic:  # from zero, Adam overshoots the mean reward and swings about it for many steps
+    def init_critic_bias(self, batch: Batch) -> None:
+        """Starts a new critic at the mean reward. From zero, Adam overshoots it and swings about it for many steps."""
+        if self.critic:
             self.critic.fill(self.critic.module.head.bias, fmean(batch.rewards.tolist()))
+
+    def estimate_advantages(self, batch: Batch) -> Estimate:
         values = batch.predict(self.critic.model) if self.critic else None
         return run_estimator(self._estimator, batch, values, self._config)
 
@@ -81,8 +84,8 @@ class PpoTrainer:
         explained = explained_variance(estimate.values, estimate.targets)
         return prefixed("critic", asdict(update)) | {"explained_variance": explained}
 
-    def update_actor(self, batch: Batch, estimate: Estimate, then: Callable[[float], None]) -> Metrics:
-        """Calls `then` with the gap between the sampler's and the trainer's log-probs, while the actor is resident."""
+    def update_actor(self, batch: Batch, estimate: Estimate, afterwards: Callable[[float], None]) -> Metrics:
+        """`afterwards` gets the gap between the sampler's and trainer's log-probs, before the actor is offloaded."""
         reference, reference_logprobs = self._reference, None
         if reference:
             with self._timed("actor"), reference.resident():
@@ -92,7 +95,7 @@ class PpoTrainer:
                 result = update_actor(self.actor, batch, estimate.advantages, reference_logprobs, self._config)
             # The newest tokens are of the weights before this update, unless overlap has left the batch none.
             newest = batch.versions == batch.versions.max()
-            then(gap := float((result.old_logprobs - batch.sampler_logprobs)[newest].abs().mean()))
+            afterwards(gap := float((result.old_logprobs - batch.sampler_logprobs)[newest].abs().mean()))
         metrics = {"logprob_gap": gap, "entropy": result.entropy, "clip_fraction": result.clip_fraction}
         return {**metrics, "kl": result.kl, **prefixed("actor", asdict(result.update))}
 

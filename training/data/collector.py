@@ -25,10 +25,16 @@ class Collector:
     ranks: Ranks
     on_passes: Callable[[Iterable[Episode], str], None]
     """A pass proves that a task without a reference solution can be solved."""
+    seeds_repeat: bool = False
+    """A user's stage may play the same seeds with other settings or weights, which the journal must tell apart."""
 
     def play(self, jobs: Sequence[Job], on_done: Callable[[], None] = lambda: None) -> list[Episode]:
         """Returns one episode for each job, after writing them to the stage's episodes.jsonl."""
-        self.write(episodes := self.collect(jobs, self.rollouts.submit(jobs, on_done)), {})
+        label = ""
+        if self.seeds_repeat:
+            settings = [(job.sampling, job.scaffold().name, job.examples, job.max_turns) for job in jobs]
+            label = repr((self.rollouts.policy.sampler.version, settings))
+        self.write(episodes := self.collect(jobs, self.rollouts.submit(jobs, on_done, label)), {})
         return episodes
 
     def collect(self, jobs: Sequence[Job], future: RolloutFuture[Episode]) -> list[Episode]:

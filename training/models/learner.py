@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from .hardware import Hardware
-from .optimiser_state import OptimiserState
+from .optimiser_state import ModelAndOptimiserState
 from .packing import Pack
 from .zero import zero_config
 
@@ -117,21 +117,21 @@ class Learner:
             set_master = safe_set_full_fp32_param if own is parameter else safe_set_local_fp32_param
             set_master(parameter, torch.full(own.shape, value, device=self._hardware.device))
 
-    def write(self, folder: Path, name: str) -> None:
+    def save_checkpoint(self, folder: Path, name: str) -> None:
         with self.resident():
-            self._state().write(folder, name)
+            self._state().save_checkpoint(folder, name)
 
-    def read(self, folder: Path, name: str) -> None:
+    def load_checkpoint(self, folder: Path, name: str) -> None:
         with self.resident():
-            self._state().read(folder, name)
+            self._state().load_checkpoint(folder, name)
 
     def close(self) -> None:
         if self._zero:  # its hooks would otherwise keep the model's memory for the rest of the run
             self.model.destroy()
 
-    def _state(self) -> OptimiserState:
+    def _state(self) -> ModelAndOptimiserState:
         zero = self.model.optimizer if self._zero else None
-        return OptimiserState(self.module, self._optimizer, self._hardware.ranks, zero)
+        return ModelAndOptimiserState(self.module, self._optimizer, self._hardware.ranks, zero)
 
     def _move(self, device: torch.device | None) -> None:
         """To the device, or with None to host memory."""

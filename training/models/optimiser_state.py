@@ -17,7 +17,7 @@ _FILE_BYTES = 1 << 30
 
 
 @dataclass(frozen=True)
-class OptimiserState:
+class ModelAndOptimiserState:
     """Every rank must make each call. `zero` is DeepSpeed's optimiser, where that holds the master weights."""
 
     module: nn.Module
@@ -25,7 +25,7 @@ class OptimiserState:
     ranks: Ranks
     zero: Any = None
 
-    def write(self, folder: Path, name: str) -> None:
+    def save_checkpoint(self, folder: Path, name: str) -> None:
         """The ranks write files in turn, so that none ever holds more than one."""
         number = size = 0
         held: dict[str, Tensor] = {}
@@ -44,7 +44,7 @@ class OptimiserState:
         flush()
 
     @torch.no_grad()
-    def read(self, folder: Path, name: str) -> None:
+    def load_checkpoint(self, folder: Path, name: str) -> None:
         parameters = self._parameters()
         for flat in self._flat():
             self.adam.state[flat] = _blank(flat)

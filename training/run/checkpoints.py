@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ...configs.errors import UserError
 from ...configs.steering import CheckpointsConfig
 from ...envs.pool.pool import Pool
 from ...envs.storage import atomically, read_record, write_record
@@ -30,14 +31,14 @@ TRAINED = "trained"
 class Checkpoint:
     folder: Path
     next_row: int
-    """Of metrics.jsonl."""
+    """The number of rows that metrics.jsonl had."""
     weights_version: int
     lengths: dict[str, int]
-    """Of the stage's files of rows."""
+    """The size in bytes of each of the stage's JSON Lines files, to which a resume cuts it back."""
     position: dict[str, Any]
     """What the stage needs in order to go on."""
     needs: list[str]
-    """Other folders of the stage without which it cannot."""
+    """Other folders of the stage that it needs too, such as its best checkpoint."""
 
 
 class CheckpointManager:
@@ -47,6 +48,13 @@ class CheckpointManager:
         self._config, self._recorder, self._pool, self._sampler, self._ranks = config, recorder, pool, sampler, ranks
         self._stage, self._saved_at = recorder.folder, time.monotonic()
         self.resumed: Checkpoint | None = None
+        self._claimed = False
+
+    def claim(self) -> None:
+        """A second training loop would take the first one's checkpoints and examples for its own."""
+        if self._claimed:
+            raise UserError(f"{self._recorder.name}: fine_tune was called twice; list the stage once for each round")
+        self._claimed = True
 
     def folder(self, step: int | str) -> Path:
         return self._stage / "checkpoints" / (f"step-{step:08}" if isinstance(step, int) else step)
@@ -55,7 +63,11 @@ class CheckpointManager:
         return self._ranks.on_main_process(lambda: time.monotonic() - self._saved_at >= self._config.every_s)
 
     def restore(self) -> None:
-        """Goes back to the newest whole checkpoint, or else to the stage's start. `TrainLoop` restores the models."""
+        """Goes back to the newest whole checkpoint, or else to the stage's start.
+
+        This restores the pool, the metrics, the stage's JSON Lines files and the version of the sampler's weights.
+        `TrainLoop` restores the rest from `resumed`: the step, the stage's own state, the weights and the optimisers.
+        """
         for folder in reversed(self._ranks.on_main_process(self._all)):
             if not (problem := self._problem(folder)):
                 self.resumed, metrics = _read(folder), self._recorder.metrics

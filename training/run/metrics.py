@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from ...configs.errors import UserError
 from ...envs.progress import Progress
 from ...envs.storage import stamped
 from ..rollout.metrics import prefixed
@@ -60,6 +61,8 @@ class MetricsLogger:
 
         A resumed stage that comes to the row that it has already leaves it as it is, and W&B is not told twice.
         """
+        for name in metrics.keys() & {"step", "stage", "phase", "format_version"}:
+            raise UserError(f'{stage}: every row of metrics has a "{name}" already; give your metric another name')
         now = time.monotonic()
         self._seconds[rest] += now - self._since - sum(self._seconds.values())
         numbers = {

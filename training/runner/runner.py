@@ -20,8 +20,10 @@ _log = logging.getLogger(__name__)
 
 
 def run_stages(run: Run) -> None:
+    """The first stage, `base`, trains nothing, and so only evaluates the model that the run starts from."""
     for plan in run.schedule.remaining(run.hardware.ranks):
-        stage = StageRun(plan, run)  # a stage that was interrupted goes on from its last checkpoint
+        stage = StageRun(plan, run)
+        stage.start_or_resume()
         trained = stage.train()
         kept = stage.keep_or_roll_back(trained)
         stage.commit(kept, stage.evaluate())
@@ -34,7 +36,7 @@ def train(
     progress: Progress = no_progress,
     on_open: Callable[[RunDir], None] = lambda _: None,
 ) -> RunDir:
-    """Does what the run directory does not hold yet."""
+    """Starts a run, or resumes it after the stages that it has finished."""
     recipe = hardware.ranks.on_main_process(lambda: pin_model(recipe, recipe.run.dir))
     started, template = time.monotonic(), load_template(recipe)
     with stopping.stop_on_signals(), full_disk_explained(recipe), ExitStack() as stack:

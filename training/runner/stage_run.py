@@ -39,21 +39,22 @@ STAGES: dict[str, type[Stage]] = {
 
 class StageRun:
     def __init__(self, plan: StagePlan, run: Run) -> None:
-        self._config, self._directory, self._ranks = plan.config, run.directory, run.hardware.ranks
-        self._context = context = stage_context(plan, run)
-        self._before, self._rolled_back = run.directory.state(), False
-        self._has_new_actor = plan.config is None or plan.config.trains
+        self._plan, self._config, self._directory, self._ranks = plan, plan.config, run.directory, run.hardware.ranks
+        self._context, self._before = stage_context(plan, run), run.directory.state()
+        self._has_new_actor, self._rolled_back = plan.config is None or plan.config.trains, False
         self._attempts: list[TrialResult] = []
+
+    def start_or_resume(self) -> None:
+        """A stage that was interrupted goes back to its last checkpoint, and gets its finished episodes back."""
+        plan, context, sampler = self._plan, self._context, self._context.rollouts.policy.sampler
         keys = plan.config.model_dump(mode="json") if plan.config else None
         start = StageStart(name=plan.name, config=keys, why=plan.why)
         self._ranks.on_main_process(lambda: start.write(context.folder / "stage.json"))
-        sampler = run.rollouts.policy.sampler
-        sampler.version = run.directory.latest.weights_version
+        sampler.version = self._directory.latest.weights_version
         context.checkpoints.restore()
-        run.rollouts.journal = journal = Journal(
-            context.folder / "journal", run.recipe.lockstep, lambda: sampler.version
-        )
+        journal = Journal(context.folder / "journal", context.recipe.lockstep, lambda: sampler.version)
         self._ranks.on_main_process(lambda: journal.forget_after(sampler.version))
+        context.rollouts.journal = journal
         if plan.why and not context.checkpoints.resumed:
             context.recorder.decide(plan.why)
 

@@ -24,9 +24,9 @@ class Stateful(Protocol):
 class Trainable(Protocol):
     """A model with its optimiser."""
 
-    def write(self, folder: Path, name: str) -> None: ...
+    def save_checkpoint(self, folder: Path, name: str) -> None: ...
 
-    def read(self, folder: Path, name: str) -> None: ...
+    def load_checkpoint(self, folder: Path, name: str) -> None: ...
 
 
 class TrainLoop:
@@ -44,13 +44,7 @@ class TrainLoop:
         self._training = context.models.training if on_policy else nullcontext  # SFT holds that block throughout
         self._ending: Decision | None = None
         self.diverged = False
-        position = context.checkpoints.resumed.position if context.checkpoints.resumed else {}
-        self.step: int = position.get("step", 0)
-        """How many steps are done. The caller counts them."""
-        self._saved_step, self._served_step = self.step, position.get("served_step")
-        self._early_stopping.load_state_dict(position.get("validation", ()))
-        for name in parts.keys() & position.get("notes", {}).keys():
-            parts[name].load_state_dict(position["notes"][name])
+        self._restore_progress(context.checkpoints.resumed.position if context.checkpoints.resumed else {})
 
     def __enter__(self) -> Self:
         stopping.hold()
@@ -62,7 +56,15 @@ class TrainLoop:
         if isinstance(error, stopping.Stopped) and self._saved_step < self.step and not (last or self.diverged):
             self._save_checkpoint()
 
-    def restore(self, models: Mapping[str, Trainable], update_weights: Callable[[int | None], None]) -> None:
+    def _restore_progress(self, position: dict[str, Any]) -> None:
+        self.step: int = position.get("step", 0)
+        """How many steps are done. The caller counts them."""
+        self._saved_step, self._served_step = self.step, position.get("served_step")
+        self._early_stopping.load_state_dict(position.get("validation", ()))
+        for name in self._parts.keys() & position.get("notes", {}).keys():
+            self._parts[name].load_state_dict(position["notes"][name])
+
+    def restore_models(self, models: Mapping[str, Trainable], update_weights: Callable[[int | None], None]) -> None:
         """Call it before the first step. `update_weights` gives the sampler the weights, as a version or the next."""
         self._models, self._update_weights = models, update_weights
         if resumed := self._context.checkpoints.resumed:
@@ -137,9 +139,9 @@ class TrainLoop:
     def _save_models(self, folder: Path) -> None:
         with self._training():
             for name, model in self._models.items():
-                model.write(folder, name)
+                model.save_checkpoint(folder, name)
 
     def _load_models(self, folder: Path) -> None:
         with self._training():
             for name, model in self._models.items():
-                model.read(folder, name)
+                model.load_checkpoint(folder, name)

@@ -13,7 +13,8 @@ from ..stage import StageContext
 
 class UserStage:
     def __init__(self, config: UserStageConfig, context: StageContext) -> None:
-        self._config, self._context, self._named = config, context, f'{context.name}: "{config.kind}"'
+        self._config, self._named = config, f'{context.name}: "{config.kind}"'
+        self._context = replace(context, collector=replace(context.collector, seeds_repeat=True))
 
     def run(self, state: State) -> State:
         context, models = self._context, self._context.models

@@ -1,16 +1,19 @@
 """The RPR stage, which is PPO. Each step rolls out, scores, estimates advantages, and updates critic and actor."""
 
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
 
 from ....configs.stages import RprConfig
 from ...algorithms.batch import Batch, trainable
 from ...algorithms.ppo import PpoTrainer
+from ...rollout.metrics import prefixed
 from ...run.metrics import seconds_of
 from ...run.run_dir import State
 from ...stage import StageContext
 from ...steering.decisions import Cost
+from ..evolve import BackgroundEvolver
 from ..loop import Stateful, TrainLoop
 from .queue import RolloutQueue
 from .rewards import Rewards
@@ -27,24 +30,28 @@ class RprStage:
         self._queue = RolloutQueue(config, context, len(self._phases))
         self._rewards = Rewards(config, context)
         self._log = StepLog(context)
+        self._evolver = BackgroundEvolver(context) if context.recipe.pool.evolve_ahead else None
+        # Checkpoints store each part's state under these names.
         parts: dict[str, Stateful] = {"drawn": self._queue, "checks": self._rewards.divisors}
-        parts |= {"obstructed": self._log.evolver} if self._log.evolver else {}
+        parts |= {"obstructed": self._evolver} if self._evolver else {}
         self._loop = TrainLoop(context, len(self._phases), on_policy=True, parts=parts)
 
     def step(self, number: int) -> None:
-        ppo, phase = self._ppo, self._phases[number]
+        ppo, log, phase = self._ppo, self._log, self._phases[number]
         played = self._queue.collect(number)
-        with self._log.step(phase, played, last=number == len(self._phases) - 1) as log, self._models.training():
+        with log.step(phase, played), self._evolving_the_pool(number), self._models.training():
             if not (episodes := trainable(played, f"{self._context.name}, step {number},")):
                 return
             batch = Batch(episodes, ppo.packer, self._rewards.score(episodes))
             log.add_rewards(batch)
             with ppo.using_critic():
-                estimate = ppo.estimate_advantages(batch, new_critic=self._cold_start and number == 0)
+                if self._cold_start and number == 0:
+                    ppo.init_critic_bias(batch)
+                estimate = ppo.estimate_advantages(batch)
                 log.add(ppo.update_critic(batch, estimate))
             log.add_values(batch, estimate)
             if phase == "ppo":
-                log.add(ppo.update_actor(batch, estimate, then=self._update_sampler))
+                log.add(ppo.update_actor(batch, estimate, afterwards=self._check_gap_and_sync_sampler))
 
     def run(self, state: State) -> State:
         context, loop, first_ppo = self._context, self._loop, self._phases.index("ppo")
@@ -53,7 +60,7 @@ class RprStage:
             load_actor, critic = partial(self._models.load_actor, state), None if self._cold_start else state.critic
             timed = context.recorder.timed
             self._ppo = PpoTrainer(self._config, load_actor, critic, context.recipe.model, context.hardware, timed)
-        loop.restore(self._ppo.learners, self._update_weights)
+        loop.restore_models(self._ppo.learners, self._sync_sampler)
         with loop, context.recorder.progress(context.name, max(0, len(self._phases) - loop.step)) as advance:
             while loop.should_continue(loop.step > first_ppo and (loop.step - first_ppo) % every == 0, self._cost()):
                 self.step(loop.step)
@@ -61,15 +68,26 @@ class RprStage:
                 advance()
             self._queue.cancel()
             usable = loop.load_best_checkpoint()
-        self._log.close()
+        if self._evolver:
+            self._evolver.take(wait=True)
         with self._models.training(), closing(self._ppo):
             return self._save(state) if usable and loop.step > first_ppo else state
 
-    def _update_weights(self, version: int | None) -> None:
+    @contextmanager
+    def _evolving_the_pool(self, number: int) -> Iterator[None]:
+        """With `pool.evolve_ahead`, harder tasks are made during the update, and join the pool after it."""
+        if self._evolver:
+            self._evolver.start(self._context.pool.promising())
+        yield
+        if self._evolver:
+            wait = self._context.recipe.run.deterministic or number == len(self._phases) - 1
+            self._log.add(prefixed("pool", self._evolver.take(wait)))
+
+    def _sync_sampler(self, version: int | None) -> None:
         with self._models.training(), self._ppo.actor.resident():
             self._models.update_weights(self._ppo.model, version)
 
-    def _update_sampler(self, logprob_gap: float) -> None:
+    def _check_gap_and_sync_sampler(self, logprob_gap: float) -> None:
         if logprob_gap <= self._config.max_logprob_gap:
             return self._models.update_weights(self._ppo.model)
         stale = "max_staleness, " if self._config.max_staleness else ""

@@ -1,11 +1,11 @@
-"""What surrounds each RPR step: its episodes and metrics are recorded, the pool grows, and alarms sound."""
+"""Records the episodes and metrics of each RPR step, and sounds any alarm that they call for."""
 
 import logging
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
-from typing import Any, Self
+from typing import Any
 
 from ...algorithms.advantages import Estimate
 from ...algorithms.batch import Batch
@@ -13,7 +13,6 @@ from ...rollout.episode import Episode
 from ...rollout.metrics import Metrics, episode_metrics, prefixed
 from ...stage import StageContext
 from ...steering.alarms import Alarms
-from ..evolve import BackgroundEvolver
 
 _log = logging.getLogger(__name__)
 
@@ -21,21 +20,17 @@ _log = logging.getLogger(__name__)
 class StepLog:
     def __init__(self, context: StageContext) -> None:
         self._context, self._alarms = context, Alarms(context.recorder.rows)
-        self.evolver = BackgroundEvolver(context) if context.recipe.pool.evolve_ahead else None
 
     @contextmanager
-    def step(self, phase: str, episodes: Sequence[Episode], last: bool) -> Iterator[Self]:
-        context, recorder, evolver = self._context, self._context.recorder, self.evolver
+    def step(self, phase: str, episodes: Sequence[Episode]) -> Iterator[None]:
+        context, recorder = self._context, self._context.recorder
         self._metrics, self._notes = episode_metrics(episodes), dict[Episode, dict[str, Any]]()
-        if evolver:
-            evolver.start(context.pool.promising())
         try:
-            yield self
+            yield
         finally:  # the episodes of a step that failed are the evidence
             context.collector.write(episodes, self._notes)
-        grown = evolver.take(wait=context.recipe.run.deterministic or last) if evolver else {}
         drawn = context.pool.metrics(dict.fromkeys(episode.trajectory.task for episode in episodes))
-        recorder.log(phase, self._metrics | prefixed("pool", drawn | grown))
+        recorder.log(phase, self._metrics | prefixed("pool", drawn))
         for alarm in self._alarms.after(recorder.metrics.rows[-1]):
             recorder.write("alarms", [asdict(alarm)])
             _log.warning("%s: %s. Likely cause: %s. Remedy: %s.", context.name, alarm.text, alarm.cause, alarm.remedy)
@@ -55,7 +50,3 @@ class StepLog:
         if estimate.values is not None:
             for episode, values in zip(batch.episodes, batch.at_turns(estimate.values), strict=True):
                 self._notes[episode]["values"] = values
-
-    def close(self) -> None:
-        if self.evolver:
-            self.evolver.take(wait=True)

@@ -113,7 +113,7 @@ class Rewriter:
         return screened
 
     async def _audit(self, attempt: tuple[ScreenedRunbook, Episode, int]) -> str | None:
-        """The reason to reject a re-execution that passed."""
+        """The reason to reject a re-execution that passed, or None. One that failed is not audited, and is dropped."""
         plan, episode, seed = attempt
         redone = episode.trajectory
         if not redone.verdict.success:

@@ -39,16 +39,17 @@ class RsrStage:
         self._funnel = Counter(dict.fromkeys(_STEPS, 0))
 
     def run(self, state: State) -> State:
-        return fine_tune(state, self._config.sft, self._context, self._make_examples)
+        """Discovers and rewrites successes, and then fine-tunes on them. A resume within SFT skips the first part."""
+        return fine_tune(state, self._config.sft, self._context, make_examples=self._discover_and_rewrite)
 
-    def _make_examples(self) -> list[dict[str, Any]]:
+    def _discover_and_rewrite(self) -> list[dict[str, Any]]:
         config, context, funnel = self._config, self._context, self._funnel
         rewriter = Rewriter(config.rewrite, context, funnel)
 
         found = import_successes(config, context, funnel) + discover(config.discovery, context, funnel)
         successes = self._best(found, lambda success: success.episode.trajectory)
-        plain = [each.episode for each in successes if not self._is_rewritten(each.episode.trajectory)]
-        helped = [each for each in successes if self._is_rewritten(each.episode.trajectory)]
+        plain = [each.episode for each in successes if not self._needs_rewrite(each.episode.trajectory)]
+        helped = [each for each in successes if self._needs_rewrite(each.episode.trajectory)]
         runbooks = rewriter.plan_and_screen(helped)
         redone = rewriter.execute_and_audit(runbooks)
         episodes = self._best(plain + redone, lambda episode: episode.trajectory)
@@ -57,7 +58,7 @@ class RsrStage:
         self._record(episodes := [episode.without_scaffolding() for episode in episodes])
         return examples_of(episodes)
 
-    def _is_rewritten(self, success: Trajectory) -> bool:
+    def _needs_rewrite(self, success: Trajectory) -> bool:
         return self._config.rewrite.enabled and success.scaffold not in (Scaffold.name, Guided.name)
 
     def _best(self, items: Sequence[T], trajectory_of: Callable[[T], Trajectory]) -> list[T]:
@@ -68,7 +69,7 @@ class RsrStage:
             trajectory = trajectory_of(item)
             # Failures of a helped success do not count: its runbook leaves them out.
             if (
-                self._is_rewritten(trajectory)
+                self._needs_rewrite(trajectory)
                 or limits.max_failed_commands is None
                 or trajectory.failed_turns <= limits.max_failed_commands
             ):

@@ -23,7 +23,7 @@ from ....configs.stages import SftConfig
 from ....envs.storage import read_records
 from ...models.actor import Actor
 from ...models.learner import accumulate
-from ...models.optimiser_state import OptimiserState
+from ...models.optimiser_state import ModelAndOptimiserState
 from ...models.packing import packer_for
 from ...models.zero import zero_config
 from ...rollout.episode import Episode, Segment
@@ -48,10 +48,11 @@ def examples_of(episodes: Iterable[Episode]) -> list[dict[str, Any]]:
 
 
 def fine_tune(
-    state: State, config: SftConfig, context: StageContext, make_examples: Callable[[], Sequence[dict[str, Any]]]
+    state: State, config: SftConfig, context: StageContext, make_examples: Callable[[], Iterable[dict[str, Any]]]
 ) -> State:
     """The examples are kept in the stage's sft.jsonl, so a stage that resumes in SFT does not make them again."""
-    if not context.checkpoints.resumed and (made := make_examples()):
+    context.checkpoints.claim()
+    if not context.checkpoints.resumed and (made := list(make_examples())):
         context.recorder.write("sft", made)
     context.hardware.ranks.wait()
     rows = read_records(context.folder / "sft.jsonl")
@@ -169,7 +170,7 @@ class _BetweenSteps(TrainerCallback):
         actor, zero = self.trainer.model, self.trainer.is_deepspeed_enabled and self.trainer.model_wrapped.optimizer
         adam, ranks = (zero or self.trainer.optimizer).optimizer, self.context.hardware.ranks
         update_weights = partial(self.context.models.update_weights, actor.model)
-        self.loop.restore({"actor": OptimiserState(actor, adam, ranks, zero or None)}, update_weights)
+        self.loop.restore_models({"actor": ModelAndOptimiserState(actor, adam, ranks, zero or None)}, update_weights)
         lr_scheduler.last_epoch = self.loop.step - 1
         with warnings.catch_warnings(action="ignore"):  # that it steps before the optimiser has
             lr_scheduler.step()
