@@ -132,3 +132,10 @@ def test_runs_are_compared_and_fit_a_narrow_screen(visit, run, tmp_path):
     assert "25.0% → 25.0%" in page.text_content(".headline")
     page.set_viewport_size({"width": 360, "height": 700})
     page.wait_for_function("() => document.documentElement.scrollWidth <= 360", timeout=5000)
+
+
+def test_runs_that_differ_only_in_the_seed_get_a_mean(visit, tmp_path):
+    runs = [write_run(tmp_path / f"seed-{seed}", [n <= seed for n in range(4)]) for seed in (0, 2)]
+    for seed, run in enumerate(runs):
+        write_record(run / "run.json", {"id": "a", "recipe": {"run": {"seed": seed}, "model": {"name": "tiny"}}})
+    assert "50.0%" in visit(*runs).get_by_label("Means over seeds").text_content()
