@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCE := configs envs rewards training launch
 
-.PHONY: setup quickstart test test-integration test-slow test-gpu test-tools browser benchmark benchmark-sandboxes lint
+.PHONY: setup quickstart test test-integration test-slow test-gpu gpu-check test-tools browser benchmark benchmark-sandboxes linked lint
 
 setup: .venv/.installed
 	@bash scripts/setup-sandbox.sh
@@ -64,11 +64,17 @@ benchmark: setup
 benchmark-sandboxes: setup build/base.tar build/harbor/.installed
 	$(BIN)/python -m benchmarks.sandboxes
 
-# mypy cannot follow the five folders into one package, so it reads them through links.
-lint: .venv/.installed
-	$(BIN)/ruff check .
-	$(BIN)/ruff format --check .
+# It installs nothing, so that it runs on a host with no network. Without .venv it uses the packages that Python has.
+gpu-check: linked
+	PYTHONSAFEPATH=1 PYTHONPATH=build/typed:. $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) -m benchmarks.gpu_check $(OPTIONS)
+
+# The five folders as one package, for mypy and for a host on which termrise is not installed.
+linked:
 	@mkdir -p build/typed/termrise
 	@for folder in $(SOURCE); do ln -sfn ../../../$$folder build/typed/termrise/$$folder; done
 	@ln -sf ../../../termrise/__init__.py build/typed/termrise/
+
+lint: .venv/.installed linked
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
 	cd build/typed && ../../$(BIN)/mypy --config-file ../../pyproject.toml -p termrise

@@ -19,20 +19,22 @@ _PEAK_TFLOPS = {"H100 PCIe": 756, "H100 NVL": 835, "H200 NVL": 835, "H100": 989,
 def run(workload):
     if workload.hardware.device.type != "cuda":
         return {"skipped": "needs a GPU"}
-    card = torch.cuda.get_device_name()
-    peak = workload.peak_tflops or next((tflops for name, tflops in _PEAK_TFLOPS.items() if name in card), None)
-    tflops = measure_tflops(workload, SIZES, 8192)
+    with tempfile.TemporaryDirectory() as folder:
+        tflops, _ = update_tflops(workload, save_random(folder, **SIZES), 8192, 8)
+    peak = workload.peak_tflops or card_peak_tflops()
     return {"tflops": tflops, "share_of_peak": tflops / peak if peak else "unknown; give --peak-tflops"}
 
 
-def measure_tflops(workload, sizes, tokens, episodes=8):
-    """Counts only what the model needs: causal attention as half, and no recomputation. Half the tokens are replies."""
-    rng = random.Random(0)
-    halves = [[rng.choices(range(sizes["vocab_size"]), k=tokens // 2) for _ in range(2)] for _ in range(episodes)]
-    with tempfile.TemporaryDirectory() as folder:
-        shape = read_shape(save_random(folder, **sizes))
-        step = packed_step(folder, workload.hardware, tokens)
-        step(halves)
-        (seconds,) = workload.seconds(lambda: step(halves), rounds=3)
+def card_peak_tflops():
+    return next((tflops for name, tflops in _PEAK_TFLOPS.items() if name in torch.cuda.get_device_name()), None)
+
+
+def update_tflops(workload, model, tokens, episodes):
+    """And tokens a second. Causal attention counts as half, and recomputation not at all. Half is replies."""
+    rng, shape = random.Random(0), read_shape(model)
+    halves = [[rng.choices(range(shape.vocabulary), k=tokens // 2) for _ in range(2)] for _ in range(episodes)]
+    step = packed_step(model, workload.hardware, tokens)
+    step(halves)
+    (seconds,) = workload.seconds(lambda: step(halves), rounds=3)
     per_token = 6 * (shape.layer_parameters + shape.embedding / 2 + shape.layers * shape.query_width * tokens)
-    return episodes * tokens * per_token / seconds / 1e12
+    return episodes * tokens * per_token / seconds / 1e12, episodes * tokens / seconds

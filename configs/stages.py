@@ -86,6 +86,8 @@ class RewriteConfig(Section):
     """How many times the planner may revise a runbook that the screen rejects."""
     max_tokens: Size = 1024
     """The most tokens that a runbook may have."""
+    max_thinking_tokens: Size = 8192
+    """The most tokens of reasoning that a thinking planner or judge may use, in addition to `max_tokens`."""
     executions: Size = 4
     """How many times the policy re-executes each runbook."""
     until_accepted: bool = False
@@ -228,6 +230,9 @@ class RprConfig(StageConfig):
     """The upper bound at which PPO clips the probability ratio."""
     importance_cap: Positive = 2.0
     """The cap on the importance weight that corrects for the sampler's log-probs differing from the trainer's."""
+    trust_region: Fraction | None = None
+    """If set, a token gets no policy gradient once its probability has moved this far from the sampler's, in the
+    direction of its advantage. See [overlap](../how-to/scaling.md#overlap)."""
     kl_coef: NonNegative = 0.0
     """The weight of a KL penalty towards the actor as the stage began. Above 0, a second copy is kept in memory."""
     max_logprob_gap: Positive = 0.5

@@ -16,7 +16,8 @@ _NAMES = {
     "training.rollout.loop": ("Job",),
     "training.rollout.messages": ("Sampling",),
     "training.stage": ("State", "StageContext"),
-    "training.stages.sft.trainer": ("examples_of", "fine_tune"),
+    "training.stages.sft.examples": ("examples_of",),
+    "training.stages.sft.trainer": ("fine_tune",),
 }
 _MODULES = {name: module for module, names in _NAMES.items() for name in names}
 
@@ -36,7 +37,7 @@ if TYPE_CHECKING:
     from .training.rollout.messages import Sampling as Sampling
     from .training.stage import StageContext as StageContext
     from .training.stage import State as State
-    from .training.stages.sft.trainer import examples_of as examples_of
+    from .training.stages.sft.examples import examples_of as examples_of
     from .training.stages.sft.trainer import fine_tune as fine_tune
 
 

@@ -80,6 +80,9 @@ class ScriptedSampler:
     def load(self, weights, version):
         self.version = version
 
+    def as_saved(self, actor):
+        return nullcontext()
+
     def asleep(self):
         return nullcontext()
 

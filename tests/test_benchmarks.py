@@ -1,9 +1,15 @@
 """The benchmarks measure what they say. Their figures are not tested."""
 
+import json
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 import torch
 
 from benchmarks import utilisation
+from benchmarks.gpu_check.parts import Check
 from benchmarks.steps import packed_step, padded_step
 from benchmarks.workload import Workload, save_random
 
@@ -23,8 +29,24 @@ def test_both_steps_do_the_same_work(cpu, tmp_path, monkeypatch):
     assert torch.cosine_similarity(*gradients, dim=0) == pytest.approx(1, abs=1e-4)
 
 
-def test_utilisation_counts_the_models_arithmetic(cpu, monkeypatch):
+def test_utilisation_counts_the_models_arithmetic(cpu, monkeypatch, tmp_path):
     monkeypatch.setattr(Workload, "seconds", lambda *_, **__: [1e-12])
     layers, head, attention = 2 * (4 * 32 * 32 + 3 * 32 * 64), 99 * 32 / 2, 2 * 32 * 16
-    flops = utilisation.measure_tflops(Workload(cpu, True, None, None), SIZES, tokens=16, episodes=1)
+    flops, _ = utilisation.update_tflops(Workload(cpu, True, None, None), save_random(tmp_path, **SIZES), 16, 1)
     assert flops == pytest.approx(16 * 6 * (layers + head + attention))
+
+
+def test_the_gpu_check_runs_small_on_a_cpu_and_notices_a_fault(cpu, tmp_path, monkeypatch):
+    check = Check(cpu, tmp_path, None)
+    names = ["model", "packing", "sampler", "memory", "speed", "rpr"]
+    assert {name: getattr(check, name)()["ok"] for name in names} == dict.fromkeys(names, True)
+    assert not Check(cpu, tmp_path, 1e9).speed()["ok"]
+    monkeypatch.setattr("termrise.training.models.attention.causal_lower_right", lambda *_: None)
+    assert not check.packing()["ok"]
+
+
+def test_each_part_of_the_gpu_check_reports_alone():
+    command = [sys.executable, "-m", "benchmarks.gpu_check", "speed", "--patience", "0.0001"]
+    done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
+    results = [(row["part"], "--patience" in row["error"]) for row in map(json.loads, done.stdout.splitlines())]
+    assert (done.returncode, results) == (1, [("model", True), ("speed", True)])

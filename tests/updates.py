@@ -25,6 +25,7 @@ from termrise.training.models.packing import packer_for
 from termrise.training.models.weights import Weights
 from termrise.training.stage import State
 from termrise.training.stages.sft import trainer as sft
+from termrise.training.stages.sft.examples import example
 
 # Five, so that they divide among neither two ranks nor three minibatches. One has more than a chunk of logits.
 EPISODES = [
@@ -49,7 +50,7 @@ def run_sft(recipe, hardware):
     context = _context(recipe, hardware)
     model, examples = (
         context.models.load_actor(State(recipe.model.name)),
-        [sft.example(e.segments[0]) for e in EPISODES],
+        [example(e.segments[0]) for e in EPISODES],
     )
     with _recording(sft) as gradients, sft.fine_tuned(model, examples, RsrSftConfig(lr=1e-4, batch_size=4), context):
         return {"gradients": gradients, "weights": _weights(model, hardware)}

@@ -16,8 +16,8 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import DynamicCache, GenerationConfig, PreTrainedModel
 
 from termrise.training.models.hardware import release_threads
-from termrise.training.models.packing import shared_length
 from termrise.training.models.weights import Weights
+from termrise.training.prefixes import shared_length
 from termrise.training.rollout.episode import Span
 from termrise.training.rollout.sampler import Request
 

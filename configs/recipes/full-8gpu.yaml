@@ -21,13 +21,14 @@ vllm: {replicas: 2}
 stages:
   - &rsr
     kind: rsr
-    rewrite: {max_tokens: 4096}
   - kind: rpr
     tasks_per_step: 128
     max_staleness: 1
+    trust_region: 0.2
     critic: {cold_start: true}
   - *rsr
   - kind: rpr
     tasks_per_step: 128
     max_staleness: 1
+    trust_region: 0.2
     actor_lr: 1.0e-7

@@ -12,6 +12,7 @@ tasks: {path: [], validation_share: 0.05}
 sandbox: {command_timeout_s: 600}  # a step waits for all of its episodes
 rollout:
   protocol: terminus-2
+  thinking: "off"  # so that an episode is one sequence
   sampler: vllm
   max_context_tokens: 262144
   max_reply_tokens: 8192

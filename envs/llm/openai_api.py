@@ -81,12 +81,6 @@ class OpenAIClient:
     async def chat(self, **body: Any) -> Completion:
         return await self._call("chat/completions", {"model": self.endpoint.model, **body}, Completion.model_validate)
 
-    async def complete(self, prompt: str, max_tokens: int, temperature: float, seed: int) -> str:
-        """The reply to one user message."""
-        messages = [{"role": "user", "content": prompt}]
-        completion = await self.chat(messages=messages, max_tokens=max_tokens, temperature=temperature, seed=seed)
-        return completion.choices[0].message.content or ""
-
     async def model(self) -> str:
         """The model that the recipe names, or else the only one that is served."""
         endpoint = self.endpoint

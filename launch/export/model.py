@@ -22,18 +22,18 @@ from .card import model_card, without_paths
 from .serving import Serving
 from .source import StoredRun, checked
 
-_INDEX = "model.safetensors.index.json"
+_INDEX, _ADAPTER = "model.safetensors.index.json", "adapter"
 # Only what is named here is copied, so neither code nor a pickle travels with the model.
 _COPIED = (
     *("model*.safetensors", _INDEX, "chat_template.jinja", "additional_chat_templates/*.jinja", "tokenizer.json"),
     *("tokenizer.model", "spiece.model", "vocab.json", "vocab.txt", "merges.txt", "added_tokens.json"),
-    "special_tokens_map.json",
+    *("special_tokens_map.json", f"{_ADAPTER}/adapter_model.safetensors"),
 )
-_CLEANED = ("config.json", "tokenizer_config.json", "*processor_config.json")
+_CLEANED = ("config.json", "tokenizer_config.json", "*processor_config.json", f"{_ADAPTER}/adapter_config.json")
 # Keys by which a loader would be sent to code, or to a file elsewhere.
 _POINTERS = (
     *("auto_map", "custom_pipelines", "name_or_path", "attn_implementation", "attn_implementation_internal"),
-    *("experts_implementation", "transformers_weights", "cache_dir"),
+    *("experts_implementation", "transformers_weights", "cache_dir", "base_model_name_or_path", "auto_mapping"),
 )
 
 

@@ -14,6 +14,7 @@ from dataclasses import replace
 import httpx
 import psutil
 import pytest
+import torch
 
 from scripted import VLLM_PYTHON
 from termrise.configs.errors import MachineError, UserError
@@ -139,10 +140,10 @@ class TestServersThatTermriseStarts:
         sampler.load(Weights(model, cpu.ranks), sampler.version + 1)
         replica = sampler._replicas[1]
         processes = processes_of(replica.server)
-        next(process for process in processes if "--model" in process.cmdline()).kill()
+        next(process for process in processes if "serve" in process.cmdline()).kill()
         assert gap(sampler, model, cpu) < CLOSE
         assert all_end(processes)
-        next(process for process in processes_of(replica.server) if "--model" in process.cmdline()).kill()
+        next(process for process in processes_of(replica.server) if "serve" in process.cmdline()).kill()
         with pytest.raises(MachineError, match=rf"{replica.url} died and cannot be restarted.*vllm-0-1\.log"):
             gap(sampler, model, cpu)
 
@@ -186,6 +187,18 @@ class TestAServerThatTheUserRuns:
         write_actor(Weights(model, cpu.ranks), tokenizer, tmp_path / "actor", {})
         with vllm(base, cpu, tmp_path, str(tmp_path / "actor"), lora, urls=url) as sampler:
             assert gap(sampler, model, cpu) < 0.05
+
+    @pytest.mark.slow
+    def test_an_adapted_model_is_evaluated_as_it_was_saved(self, url, base, cpu, tokenizer, tmp_path):
+        model, saved = actor_from(base, cpu, lora=LORA), actor_from(base, cpu)
+        disturb(model)
+        disturb(saved)  # another model, so that the replies show whose they are
+        write_actor(Weights(saved, cpu.ranks), tokenizer, tmp_path / "actor", {})
+        with vllm(base, replace(cpu, dtype=torch.bfloat16), tmp_path, lora=LORA, urls=url) as sampler:
+            sampler.load(Weights(model, cpu.ranks), 1)
+            with sampler.as_saved(str(tmp_path / "actor")):
+                assert gap(sampler, saved, cpu) < 0.05 < gap(sampler, model, cpu)
+            assert follows(sampler, model, cpu, close=0.05)
 
     @pytest.mark.slow
     def test_a_server_that_comes_back_without_the_runs_weights_is_named(self, url, base, cpu, tmp_path):

@@ -60,7 +60,9 @@ def test_the_model_loads_plainly_and_samples_as_it_was_evaluated(run, tmp_path):
     with FileLock(run / ".lock"):
         about = export(run, out := tmp_path / "out", "model")
     assert about["stage"] == "rpr-1" and contents(run) == before
-    assert (run / ACTOR / "adapter").is_dir() and not (out / "adapter").exists()
+    adapter = "adapter/adapter_model.safetensors"
+    assert (out / adapter).read_bytes() == (run / ACTOR / adapter).read_bytes()
+    assert "base_model_name_or_path" not in (out / "adapter/adapter_config.json").read_text()
     assert (out / "model.safetensors").read_bytes() == (run / ACTOR / "model.safetensors").read_bytes()
     model, tokenizer = AutoModelForCausalLM.from_pretrained(out), AutoTokenizer.from_pretrained(out)
     sampling = model.generation_config

@@ -1,3 +1,4 @@
+import peft
 import pytest
 import torch
 
@@ -46,3 +47,19 @@ def test_the_next_stage_goes_on_with_the_adapter_and_the_unchanged_base(tiny_fol
 def test_an_unknown_target_is_named(tiny_folder, cpu):
     with pytest.raises(UserError, match=r'model\.lora\.targets: .*"qproj"; did you mean "q_proj"'):
         actor_from(tiny_folder, cpu, lora={"targets": "qproj"})
+
+
+@pytest.mark.parametrize("size", [0, 0.001, 0.01])
+def test_a_merge_in_bf16_keeps_a_small_update(size, cpu):
+    torch.manual_seed(0)
+    model = peft.inject_adapter_in_model(
+        peft.LoraConfig(target_modules=["0"]), torch.nn.Sequential(torch.nn.Linear(512, 512))
+    )
+    layer = model[0].requires_grad_(False)
+    base = layer.base_layer.bfloat16().weight.float()
+    up, down = layer.lora_B["default"].weight.normal_(), layer.lora_A["default"].weight
+    update = up.mul_(size * base.norm() / (up @ down).norm()) @ down
+    first, second = (dict(Weights(model, cpu.ranks).tensors())["0.weight"] for _ in range(2))
+    change = first.float() - base
+    assert (first.dtype, torch.equal(first, second), bool(change.any())) == (torch.bfloat16, True, size > 0)
+    assert float((change * update).sum()) == pytest.approx(float(update.square().sum()), rel=0.03)

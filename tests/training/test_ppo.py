@@ -81,6 +81,28 @@ def test_a_shared_prefix_is_packed_once(shared, tokens):
     assert [len(pack.ids) for pack in minibatch.packs] == [tokens]
 
 
+@pytest.mark.parametrize("activations", ["keep", "recompute", "offload"])
+def test_many_turns_keep_no_copies_of_their_prefixes_and_have_the_same_gradient(activations, tiny, cpu, monkeypatch):
+    def size_of(tensor):
+        return {tensor.untyped_storage().data_ptr(): tensor.untyped_storage().nbytes()}
+
+    def run():
+        sizes = {}
+        with torch.autograd.graph.saved_tensors_hooks(lambda t: sizes.update(size_of(t)) or t, lambda t: t):
+            total = actor(pack)[0].sum()
+        tiny.zero_grad()
+        total.backward()
+        return sum(sizes.values()), [parameter.grad for parameter in tiny.parameters()]
+
+    actor = Actor(tiny, cpu, activations=activations)
+    (pack,) = next(batch_of([episode([5] * (100 + turn), [6, 7]) for turn in range(40)], 999).minibatches(1)).packs
+    copied, expected = run()
+    monkeypatch.setattr("termrise.training.models.attention._MOST_COPIED_TOKENS", 0)
+    kept, gradients = run()
+    torch.testing.assert_close(gradients, expected, atol=1e-4, rtol=1e-3)
+    assert activations != "keep" or kept < copied
+
+
 def test_recomputing_keeps_only_each_layers_input(tiny_folder, cpu):
     def kept(activations):
         actor, sizes = Actor(actor_from(tiny_folder, cpu), cpu, activations=activations), []
@@ -191,3 +213,11 @@ def test_a_saved_critic_gives_the_same_values_and_shares_nothing_with_the_actor(
     assert values[0].std() > 0
     assert np.array_equal(*values)
     assert tiny.config.num_hidden_layers == 2
+
+
+@pytest.mark.parametrize(("advantage", "masked"), [(-1.0, 1), (1.0, 0)])
+def test_the_trust_region_masks_stale_tokens_that_have_moved_their_advantages_way(advantage, masked, tiny, cpu):
+    batch = batch_of([episode([5, 6], [30, 31])])  # whose sampler was sure of tokens that are unlikely now
+    config = CONFIG.model_copy(update={"trust_region": 0.2})
+    result = update_actor(learner(Actor(tiny, cpu), lr=0), batch, torch.full((2,), advantage), None, config)
+    assert (result.clip_fraction, result.update.skipped_steps) == (masked, masked)

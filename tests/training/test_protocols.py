@@ -89,8 +89,7 @@ def test_trained_ids_are_sampled_ids_and_each_context_is_what_serving_gives(play
         expected = tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True, **options)
         assert tokenizer.decode(request.ids) == expected
     assert ("touch ran" in expected) == (thinking == "keep")
-    if thinking != "off":
-        assert len(episode.segments) == (1 if thinking == "keep" else len(trajectory.turns))
+    assert len(episode.segments) == (len(trajectory.turns) if thinking == "drop" else 1)
 
     document = json.loads(json.dumps(episode.atif("model")))
     steps = [step for step in atif.Trajectory.model_validate(document).steps if step.source == "agent"]

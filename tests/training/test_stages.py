@@ -7,8 +7,9 @@ import pytest
 import torch
 
 from scripted import chat_server, read_lines
-from stages import EXIT, GOOD, LEAKY, RUNBOOK, SOLVE, changed, run
+from stages import EXIT, GOOD, LEAKY, RUNBOOK, SOLVE, changed, run, solver
 from termrise.configs.errors import MachineError
+from termrise.training.rollout.template import ChatTemplate
 from termrise.training.stages.sft.trainer import fine_tuned
 
 
@@ -69,6 +70,31 @@ def test_a_rejected_runbook_goes_back_to_the_planner_with_the_reason(make_contex
     (funnel,) = (row for row in rows if row["phase"] == "funnel")
     assert (funnel["runbooks"], funnel["runbooks_screened"], funnel["executions_audited"]) == (6, 2, 4)
     assert sum("Can every value" in prompt for prompt in asked) == 4
+
+
+@pytest.mark.parametrize("room", [2000, 10])
+def test_a_thinking_policy_has_room_for_its_runbook(room, make_context, monkeypatch):
+    def thinker(context):
+        if "Write a runbook" not in context or "</think>" in context:
+            return solver(context)
+        return f"<think>{' hm' * 1500}</think>{solver(context)}"
+
+    monkeypatch.setattr(ChatTemplate, "thinks", True)
+    stage = rsr(planner="policy", max_thinking_tokens=room)
+    _, rows = run(make_context(stage, thinker, rollout={"max_context_tokens": 8192}))
+    assert next(row for row in rows if row["phase"] == "funnel")["runbooks_screened"] == 2
+
+
+@pytest.mark.parametrize(("room", "lost"), [(2000, False), (100, True)])
+def test_a_thinking_endpoint_gets_room_and_a_cut_reply_is_named(room, lost, make_context, caplog):
+    def respond(request):
+        return GOOD if request["max_tokens"] > 1500 else {"reasoning_content": "hm", "finish_reason": "length"}
+
+    with chat_server(respond, whole=True) as url, caplog.at_level(logging.WARNING):
+        stage = rsr(planner="endpoint", max_thinking_tokens=room)
+        _, rows = run(make_context(stage, endpoint={"url": url, "model": "m"}))
+    funnel = next(row for row in rows if row["phase"] == "funnel")
+    assert (funnel["runbooks_screened"], "because a reply was cut off" in caplog.text) == (0 if lost else 2, lost)
 
 
 def test_an_unclear_judge_rejects(make_context, caplog):

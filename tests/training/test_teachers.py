@@ -14,7 +14,7 @@ from termrise.configs.sandbox import SandboxConfig
 from termrise.envs.logs.rows import read_rows
 from termrise.envs.logs.write_atif import to_atif
 from termrise.envs.trajectory import Handoff, Turn, Verdict
-from termrise.training.stages.sft.trainer import example
+from termrise.training.stages.sft.examples import example
 
 END = "<|im_end|>"
 CHAT = [{"role": "user", "content": "Say é."}, {"role": "assistant", "content": "é"}]

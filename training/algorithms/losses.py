@@ -26,6 +26,11 @@ def importance_weights(old_logprobs: Tensor, sampler_logprobs: Tensor, cap: floa
     return (old_logprobs - sampler_logprobs).exp().clamp(max=cap)
 
 
+def has_moved_too_far(logprobs: Tensor, sampler_logprobs: Tensor, advantages: Tensor, limit: float) -> Tensor:
+    """[tokens] -> [tokens]. DPPO's mask. It measures from the sampler, so it acts even with one minibatch."""
+    return (logprobs.exp() - sampler_logprobs.exp()) * advantages.sign() > limit
+
+
 def kl_estimate(logprobs: Tensor, reference_logprobs: Tensor) -> Tensor:
     """[tokens] -> [tokens]. An estimate of KL(policy, reference) from sampled tokens that is never negative."""
     log_ratio = (reference_logprobs - logprobs).clamp(max=20)

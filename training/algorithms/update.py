@@ -14,7 +14,7 @@ from ...configs.stages import CriticConfig, RprConfig
 from ..models.learner import Learner
 from ..models.packing import Pack
 from .batch import Batch, Minibatch
-from .losses import LOSSES, clipped_value_loss, importance_weights, kl_estimate, ppo
+from .losses import LOSSES, clipped_value_loss, has_moved_too_far, importance_weights, kl_estimate, ppo
 
 
 @dataclass(frozen=True)
@@ -74,8 +74,10 @@ def update_actor(
             clipped = (
                 ppo(logprobs, old, advantages[places], config=config) > -(logprobs - old).exp() * advantages[places]
             )
-            seen[:, places] = torch.stack([old, entropy, clipped])
-        loss = loss * importance_weights(old, batch.sampler_logprobs[places], config.importance_cap)
+            sampled = batch.sampler_logprobs[places]
+            masked = has_moved_too_far(logprobs, sampled, advantages[places], config.trust_region or 1.0)
+            seen[:, places] = torch.stack([old, entropy, clipped | masked])
+        loss = loss * importance_weights(old, sampled, config.importance_cap).masked_fill(masked, 0)
         if reference_logprobs is not None:
             loss = loss + config.kl_coef * kl_estimate(logprobs, reference_logprobs[places])
         return loss

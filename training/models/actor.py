@@ -48,6 +48,12 @@ def usable_context(name: str, wanted_tokens: int) -> int:
     return min(wanted_tokens, getattr(load_config(name).get_text_config(), "max_position_embeddings", wanted_tokens))
 
 
+def check_kernels(name: str, hardware: Hardware) -> None:
+    recurrent = "linear_attention" in (getattr(load_config(name).get_text_config(), "layer_types", None) or ())
+    if recurrent and hardware.device.type == "cuda" and not find_spec("fla"):
+        _log.warning("%s trains very slowly, and in far more memory, without `pip install -e '.[hybrid]'`", name)
+
+
 def load_tokenizer(name: str) -> PreTrainedTokenizerBase:
     load_config(name)
     return _load(AutoTokenizer, name)
@@ -75,9 +81,6 @@ def load_actor(name: str, hardware: Hardware, config: ModelConfig, seed: int = 0
     backbone = text_backbone(model)
     if has_plain_attention(model):
         backbone.set_attn_implementation(PACKED)
-    recurrent = "linear_attention" in (getattr(backbone.config, "layer_types", None) or ())
-    if recurrent and hardware.device.type == "cuda" and not find_spec("fla"):
-        _log.warning("long episodes will be very slow and large without `pip install flash-linear-attention`")
     if config.lora:
         add_adapter(model, config.lora, seed)
         if name != config.name:

@@ -54,6 +54,7 @@ class ModelAndOptimiserState:
                 for key in file.keys():  # noqa: SIM118
                     part, _, owner = key.partition("/")
                     (self._set_split if self.zero else self._set)(parameters[owner], part, file.get_tensor(key))
+        self.ranks.wait()  # here, since a fast rank's next gather would be under NCCL's timeout
 
     def _parameters(self) -> dict[str, nn.Parameter]:
         return {name: parameter for name, parameter in self.module.named_parameters() if parameter.requires_grad}

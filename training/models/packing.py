@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
+from ..prefixes import shared_length
 from ..ranks import Ranks
 from .architecture import has_plain_attention
 from .attention import PACKED, Runs
@@ -74,11 +75,6 @@ class Packer:
         tree = _Tree(False)
         tree.add(_Row(np.zeros(2, np.int32), np.ones(1, np.intp), np.zeros(1, np.int32), 0))
         return replace(tree.pack(self.device), filler=True)
-
-
-def shared_length(one: NDArray[np.int32], other: NDArray[np.int32]) -> int:
-    length = min(len(one), len(other))
-    return int(np.append(one[:length] == other[:length], False).argmin())
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """A model's present weights, made whole for a sampler or a file. Every rank must make each call."""
 
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -28,7 +29,9 @@ class Weights:
             tensor = whole(parameter)
             if layer := adapted.get(name.removesuffix(".weight")):
                 down, up = (whole(part["default"].weight).float() for part in (layer.lora_A, layer.lora_B))
-                tensor = torch.addmm(tensor.float(), up, down, alpha=layer.scaling["default"]).to(tensor.dtype)
+                tensor = _rounded(
+                    torch.addmm(tensor.float(), up, down, alpha=layer.scaling["default"]), tensor.dtype, name
+                )
             yield name, tensor
 
     def published(self) -> Iterator[tuple[str, Tensor]]:
@@ -66,3 +69,12 @@ class Weights:
     def _plain_parameters(self) -> list[tuple[str, nn.Parameter]]:
         named = self.model.named_parameters()
         return [(name.replace(".base_layer.", "."), parameter) for name, parameter in named if ".lora_" not in name]
+
+
+def _rounded(merged: Tensor, dtype: torch.dtype, name: str) -> Tensor:
+    """Rounding to the nearest bf16 would erase a small update. Stochastic rounding keeps all of it on average."""
+    if dtype != torch.bfloat16:
+        return merged.to(dtype)
+    generator = torch.Generator(merged.device).manual_seed(zlib.crc32(name.encode()))
+    noise = torch.randint(1 << 16, merged.shape, generator=generator, dtype=torch.int32, device=merged.device)
+    return merged.view(torch.int32).add_(noise).bitwise_and_(-1 << 16).view(torch.float32).to(dtype)

@@ -18,6 +18,7 @@ def zero_config(hardware: Hardware, max_grad_norm: float = 1.0) -> dict[str, Any
     cuda = hardware.device.type == "cuda"
     if not cuda:  # the default buffers are sized for a GPU, at gigabytes each
         zero |= {"reduce_bucket_size": 2**24, "allgather_bucket_size": 2**24, "overlap_comm": False}
+        zero["stage3_param_persistence_threshold"] = 0  # or the small models that a CPU trains would not be split
     if parallel.offload != "none":
         zero["offload_optimizer"] = {"device": "cpu", "pin_memory": cuda}
     if parallel.offload == "all":

@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 
 from ...envs.logs.write_atif import Usage, to_atif
 from ...envs.trajectory import Trajectory
+from ..prefixes import shared_length
 
 SpanKind = Literal["prompt", "scaffolding", "reply", "inserted", "observation"]
 _TRAJECTORY = TypeAdapter(Trajectory)
@@ -84,18 +85,33 @@ class Episode:
         return to_atif(self.trajectory, model, usage, self.retries)
 
     def record(self) -> dict[str, Any]:
-        def plain(span: Span) -> dict[str, Any]:
-            sampled = {"logprobs": np.nan_to_num(span.logprobs).tolist(), "versions": span.versions.tolist()}
-            return {"kind": span.kind, "ids": span.ids.tolist(), **(sampled if span.kind == "reply" else {})}
-
-        segments = [[plain(span) for span in segment.spans] for segment in self.segments]
+        """A context's span leaves out its first `copied` tokens, which the segment before has in the same places."""
+        segments, before = list[list[dict[str, Any]]](), np.zeros(0, np.int32)
+        for segment in self.segments:
+            shared, before = shared_length(before, ids := segment.ids), ids
+            segments.append([])
+            for span in segment.spans:
+                segments[-1].append(_plain(span, min(max(shared, 0), len(span.ids))))
+                shared -= len(span.ids)
         return {**asdict(self.trajectory), "retries": self.retries, "segments": segments}
 
     @staticmethod
     def from_record(record: dict[str, Any]) -> "Episode":
-        def span(plain: dict[str, Any]) -> Span:
-            ids, versions = (np.array(plain.get(name, ()), np.int32) for name in ("ids", "versions"))
-            return Span(plain["kind"], ids, np.array(plain.get("logprobs", ()), np.float32), versions)
+        segments, before = [], np.zeros(0, np.int32)
+        for stored in record["segments"]:
+            spans, start = [], 0
+            for plain in stored:
+                own, versions = (np.array(plain.get(name, ()), np.int32) for name in ("ids", "versions"))
+                ids = np.concatenate([before[start : start + plain.get("copied", 0)], own])
+                spans.append(Span(plain["kind"], ids, np.array(plain.get("logprobs", ()), np.float32), versions))
+                start += len(ids)
+            segments.append(Segment(tuple(spans)))
+            before = segments[-1].ids
+        return Episode(_TRAJECTORY.validate_python(record), tuple(segments), record["retries"])
 
-        segments = tuple(Segment(tuple(map(span, spans))) for spans in record["segments"])
-        return Episode(_TRAJECTORY.validate_python(record), segments, record["retries"])
+
+def _plain(span: Span, copied: int) -> dict[str, Any]:
+    if span.kind == "reply":
+        sampled = {"logprobs": np.nan_to_num(span.logprobs).tolist(), "versions": span.versions.tolist()}
+        return {"kind": span.kind, "ids": span.ids.tolist(), **sampled}
+    return {"kind": span.kind, **({"copied": copied} if copied else {}), "ids": span.ids[copied:].tolist()}

@@ -26,6 +26,8 @@ class ReplyShape:
     tools: tuple[Tool, ...] = ()
     min_tokens: int = 1
     """With less room than this, the context counts as full."""
+    max_thinking_tokens: int | None = None
+    """In place of `rollout.max_thinking_tokens`."""
 
 
 @dataclass(frozen=True)

@@ -77,7 +77,8 @@ class _TokenChat:
             return None
         stop_ids = template.end_ids | template.newline_ids if shape.one_line else template.end_ids
         opened = rendered.rstrip().endswith(THINK)
-        spans = await self._within_budget(ids, room, stop_ids, opened)
+        budget = shape.max_thinking_tokens or template.config.max_thinking_tokens or room
+        spans = await self._within_budget(ids, room, budget, stop_ids, opened)
         self._transcript.add(rendered, context, spans)
 
         tokens = _ids(spans)
@@ -91,10 +92,12 @@ class _TokenChat:
         text, calls = self._policy.calls.read(answer, self._requests)
         return replace(reply, text=text, calls=calls)
 
-    async def _within_budget(self, ids: list[int], room: int, stop_ids: frozenset[int], opened: bool) -> list[Span]:
+    async def _within_budget(
+        self, ids: list[int], room: int, budget: int, stop_ids: frozenset[int], opened: bool
+    ) -> list[Span]:
         """Reasoning that is still going on at its budget is closed, and the answer follows."""
         template = self._template
-        spans = [await self._sample(ids, min(room, template.config.max_thinking_tokens or room), stop_ids)]
+        spans = [await self._sample(ids, min(room, budget), stop_ids)]
         tokens = _ids(spans)
         if tokens[-1] in stop_ids:
             return spans

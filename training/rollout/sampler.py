@@ -31,6 +31,9 @@ class Sampler(Protocol):
     def load(self, weights: "Weights", version: int) -> None:
         """Takes the actor's weights. Replies under way go on under them."""
 
+    def as_saved(self, actor: str) -> AbstractContextManager[None]:
+        """Within the block, replies come from the very weights that are in the present actor's folder."""
+
     def asleep(self) -> AbstractContextManager[None]:
         """Held around training, so that a sampler which shares the trainer's GPUs can leave them."""
 

@@ -42,6 +42,8 @@ class ChatTemplate:
         self._inline_reasoning = False
         if self.config.thinking == "keep":
             self._make_room_for_reasoning()
+        elif self.config.thinking == "off":
+            self._keep_empty_reasoning()
         self.end_id = self._find_end_id()
         self.end_ids = frozenset(index for index in (self.end_id, tokenizer.eos_token_id) if index is not None)
 
@@ -86,6 +88,11 @@ class ChatTemplate:
 
     def decode(self, ids: Sequence[int]) -> str:
         return self.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False)
+
+    @property
+    def thinks(self) -> bool:
+        """Whether a reply may begin with reasoning."""
+        return self.config.thinking != "off" and THINK in str(self.tokenizer.chat_template)
 
     @cached_property
     def newline_ids(self) -> frozenset[int]:
@@ -132,21 +139,36 @@ class ChatTemplate:
         return "reasoning_content" in str(self.tokenizer.chat_template)
 
     def _make_room_for_reasoning(self) -> None:
-        """If the template drops earlier reasoning, the tokenizer gets TRL's variant of it, and is saved with that."""
         user, reply = Message("user", "x"), Message("assistant", "y", "a thought")
         messages = [user, reply, user]
         self._inline_reasoning = not self._reads_reasoning
         if reply.reasoning in self._probe(messages):
             return
-        from trl.chat_template_utils import get_training_chat_template
-
-        with suppress(ValueError):
-            self.tokenizer.chat_template = get_training_chat_template(self.tokenizer) or self.tokenizer.chat_template
+        self._use_training_template()
         if self.config.protocol == "tools":  # it suffices to keep it between a call and its result
             messages = [user, replace(reply, calls=(call := ToolCall("f", {}),)), Message("tool", "x", answers=call)]
         if reply.reasoning not in self._probe(messages):
             name = self.tokenizer.name_or_path
             raise UserError(f"rollout.thinking: the chat template of {name} cannot keep reasoning; set it to drop")
+
+    def _keep_empty_reasoning(self) -> None:
+        """A template that drops the empty block from earlier replies would make each turn a context of its own."""
+        user, published = Message("user", "x"), self.tokenizer.chat_template
+
+        def only_adds() -> bool:
+            return self._probe([user, Message("assistant", "y"), user]).startswith(self._probe([user]))
+
+        if not only_adds():
+            self._use_training_template()
+            if not only_adds():
+                self.tokenizer.chat_template = published
+
+    def _use_training_template(self) -> None:
+        """The tokenizer gets TRL's variant, which keeps reasoning, and is saved with that."""
+        from trl.chat_template_utils import get_training_chat_template
+
+        with suppress(ValueError):
+            self.tokenizer.chat_template = get_training_chat_template(self.tokenizer) or self.tokenizer.chat_template
 
     def _probe(self, messages: Sequence[Message]) -> str:
         try:

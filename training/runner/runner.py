@@ -26,7 +26,7 @@ def run_stages(run: Run) -> None:
         stage.start_or_resume()
         trained = stage.train()
         kept = stage.keep_or_roll_back(trained)
-        stage.commit(kept, stage.evaluate())
+        stage.commit(kept, stage.evaluate(kept))
 
 
 def train(

@@ -93,14 +93,14 @@ class StageRun:
         context.pool.restore(before.pool or context.folder, self._directory.path)  # its outcomes would mislead
         return before
 
-    def evaluate(self) -> Evaluation:
+    def evaluate(self, state: State) -> Evaluation:
         """A stage that leaves the actor as it was repeats the last evaluation."""
         evaluator, no_gain = self._context.evaluator, {"vs_previous": None}
         if not self._has_new_actor:
             last = self._directory.stages[-1].eval
             suites = {name: suite.model_copy(update=no_gain) for name, suite in last.suites.items()}
             return last.model_copy(update={"suites": suites, **no_gain})
-        with self._context.recorder.timed("rollout"):
+        with self._context.recorder.timed("rollout"), self._context.rollouts.policy.sampler.as_saved(state.actor):
             played = {attempt.split for attempt in self._attempts}
             self._attempts += evaluator.play([split for split in evaluator.splits if split not in played])
         return evaluator.record(self._attempts)

@@ -22,6 +22,7 @@ from ...envs.tasks.task import Split, Task
 from ..data.gating import Gating
 from ..data.intake import open_tasks
 from ..evaluation.evaluate import Suites
+from ..models.actor import check_kernels
 from ..models.hardware import Hardware
 from ..models.revision import keep_commit
 from ..ranks import Ranks
@@ -119,6 +120,7 @@ def start_run(
     ranks.on_main_process(lambda: keep_commit(recipe.model, path))
     hardware = keep_precision(directory, recipe, hardware)
     _log.info("%s %s, on %s", "resuming" if directory.stages or directory.under_way() else "starting", path, hardware)
+    check_kernels(recipe.model.source, hardware)
     rollouts = stack.enter_context(start_rollouts(recipe, directory.state().actor, template, hardware, path))
     gating = stack.enter_context(closing(Gating(path, recipe.sandboxes, sources.generated, rollouts, ranks)))
     pool, held_out = open_tasks(recipe, sources, directory, gating, ranks, progress)

@@ -17,9 +17,9 @@ from transformers import PreTrainedModel
 
 from ..models.architecture import has_plain_attention, output_logits
 from ..models.hardware import release_threads
-from ..models.packing import shared_length
 from ..models.scoring import chunks
 from ..models.weights import Weights
+from ..prefixes import shared_length
 from ..rollout.episode import Span
 from ..rollout.sampler import Request
 from .decoders import PrefixDecoder, SeparateDecoder, TokenSequence
@@ -93,6 +93,9 @@ class InProcessSampler:
                 own[name].copy_(tensor)
             self._decoder.clear()
             self.version = version
+
+    def as_saved(self, actor: str) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def asleep(self) -> AbstractContextManager[None]:
         return nullcontext()

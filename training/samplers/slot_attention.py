@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
-from ..models.packing import shared_length
+from ..prefixes import shared_length
 
 SLOTS = "termrise_slots"
 Member = tuple[NDArray[Any], int]  # a sequence's slots, and how many at its end are new

@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from urllib.parse import urlsplit
 
 from ...models.hardware import Hardware
 from ...models.weights import Weights
@@ -21,6 +22,8 @@ class NcclSender:
 
         if urls and all("//127.0.0.1:" in url for url in urls):
             os.environ.setdefault("VLLM_HOST_IP", "127.0.0.1")
+        direct = [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), *(urlsplit(url).hostname for url in urls)]
+        os.environ["no_proxy"] = ",".join(filter(None, direct))  # TRL's client would follow the proxy variables
         self._clients = [VLLMClient(base_url=url, group_port=free_port()) for url in urls]
         for client in self._clients:
             client.init_communicator(hardware.device)

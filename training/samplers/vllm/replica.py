@@ -3,6 +3,7 @@
 import asyncio
 import os
 import time
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -32,15 +33,24 @@ class Replica:
         self.key = os.environ.get(config.api_key_env) if config.urls else None
         self._config = config
 
-    async def call(self, path: str, body: dict[str, Any] | None = None) -> Any:
-        """A POST if there is a body. A server of ours is waited for while it starts or restarts."""
+    async def call(
+        self, path: str, body: dict[str, Any] | None = None, outdated: Callable[[], bool] = lambda: False
+    ) -> Any:
+        """A POST if there is a body. A server of ours is waited for while it starts or restarts.
+
+        A call that fails, and is `outdated` by then, gives None.
+        """
         failures, deadline = 0, None
         while True:
             try:
                 if failures and self.stamp:
                     await self._check_stamp()
                 return await self._once(path, body)
-            except httpx.HTTPError as error:
+            except (httpx.HTTPError, ServerRefused) as error:
+                if outdated():
+                    return None
+                if isinstance(error, ServerRefused):
+                    raise
                 cause = f"{type(error).__name__} {error}".strip()
                 starting = isinstance(error, httpx.ConnectError) and not self._config.urls
             if self.server and self.server.failure:
@@ -53,6 +63,8 @@ class Replica:
                 cause += log + memory_advice(cause)
                 raise MachineError(f"vLLM at {self.url} does not answer {path} within {key}: {cause}")
             await asyncio.sleep(0.5 if starting else min(30, 2**failures / 4))
+            if outdated():
+                return None
 
     async def _once(self, path: str, body: dict[str, Any] | None) -> Any:
         # A connection for each call: vLLM drops idle ones, and calls come from two threads' event loops.

@@ -7,10 +7,12 @@ import uuid
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from huggingface_hub import snapshot_download
 from transformers import PreTrainedTokenizerBase
 
@@ -72,11 +74,17 @@ def _reloadable(model: ModelConfig, shared: Path) -> str:
     return str(snapshot_download(name, revision=revision, local_dir=shared, allow_patterns=["*.safetensors", "*.json"]))
 
 
+def _at_most_128(stop_ids: frozenset[int]) -> list[int]:
+    """vLLM takes no more, so a reply is cut here at any other. End tokens are a vocabulary's first or last."""
+    ordered = sorted(stop_ids)
+    return ordered[:120] + ordered[120:][-8:]
+
+
 class VllmSampler:
     def __init__(
         self, recipe: Recipe, names: dict[Replica, str], served: Served, stamp: str, hardware: Hardware, folder: Path
     ) -> None:
-        self.version = 0
+        self.version, self._model = 0, recipe.model
         self._config, self._sync, self._names, self._replicas = recipe.vllm, recipe.weight_sync, names, list(names)
         self._served, self._stamp, self._hardware, self._folder = served, stamp, hardware, folder / "sync"
         self._controlled = [r for r in names if r.server or (self._config.urls and hardware.ranks.is_main_process)]
@@ -118,23 +126,22 @@ class VllmSampler:
                 "top_p": request.top_p,
                 # vLLM's CPU build dies when it splits the prompt of a request that has a seed.
                 "seed": None if self._hardware.device.type == "cpu" else derive_seed(request.seed, len(ids)),
-                "stop_token_ids": sorted(request.stop_ids),
+                "stop_token_ids": _at_most_128(request.stop_ids),
                 "ignore_eos": True,
                 "logprobs": 0,
                 "return_token_ids": True,
             }
-            try:
-                (choice,) = (await replica.call("/v1/completions", body))["choices"]
-            except ServerRefused:
-                if version == self.version and self._open.is_set():
-                    raise
-                continue  # its adapter was replaced on the way
-            if not choice["token_ids"] and choice["finish_reason"] != "abort":
+            answer = await replica.call("/v1/completions", body, partial(self._is_outdated, version))
+            if answer is None:
+                continue
+            (choice,) = answer["choices"]
+            if not (new := choice["token_ids"]) and choice["finish_reason"] != "abort":
                 raise MachineError(f"vLLM at {replica.url} gave an empty reply, ended by {choice['finish_reason']}")
-            if choice["token_ids"]:
-                ids += choice["token_ids"]
-                logprobs += choice["logprobs"]["token_logprobs"]
-                versions += [version] * len(choice["token_ids"])
+            if new:
+                count = next((n for n, token in enumerate(new, 1) if token in request.stop_ids), len(new))
+                ids += new[:count]
+                logprobs += choice["logprobs"]["token_logprobs"][:count]
+                versions += [version] * count
         return Span("reply", np.array(ids, np.int32), np.array(logprobs, np.float32), np.array(versions, np.int32))
 
     def load(self, weights: Weights, version: int) -> None:
@@ -155,6 +162,18 @@ class VllmSampler:
             self._deferred = served, version
         else:
             self._switch(served, version)
+
+    @contextmanager
+    def as_saved(self, actor: str) -> Iterator[None]:
+        """A merged model is what users export, and in bf16 it is not quite the base with its adapter."""
+        adapted = self._served
+        if not adapted.adapter or self._hardware.dtype != torch.bfloat16:
+            yield
+            return
+        self._switch(Served(absolute(actor)), self.version)
+        yield
+        base = self._hardware.ranks.on_main_process(lambda: _reloadable(self._model, self._folder / "base"))
+        self._switch(replace(adapted, model=base), self.version)
 
     @contextmanager
     def asleep(self) -> Iterator[None]:
@@ -179,13 +198,20 @@ class VllmSampler:
     def seat(self) -> AbstractContextManager[None]:
         return nullcontext()
 
+    def _is_outdated(self, version: int) -> bool:
+        """During a sync a server answers 503, and after one it refuses the adapter that was replaced."""
+        return version != self.version or not self._open.is_set()
+
     def _switch(self, served: Served, version: int) -> None:
-        earlier = self._served.adapter_name
+        earlier, reloads = self._served.adapter_name, not served.adapter or served.model != self._served.model
 
         async def switch(replica: Replica) -> None:
             if replica.server:
                 replica.server.served = served
-            await (self._install(replica, served) if served.adapter else self._reload(replica, served.model))
+            if reloads:
+                await self._reload(replica, served.model)
+            if served.adapter:
+                await self._install(replica, served)
             if earlier:
                 with suppress(ServerRefused):  # a restarted server never had it
                     await replica.call("/v1/unload_lora_adapter", {"lora_name": earlier})

@@ -1,5 +1,6 @@
 """Rewriting a helped success: plan a runbook, screen it, re-execute it afresh, audit the result."""
 
+import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,7 +23,9 @@ from .audit import audit_by_rule
 from .discover import Success
 from .runbook import Guided, Runbook, extract_runbook, parse_runbook
 from .screen import screen_by_rule
-from .writers import make_writer, objection
+from .writers import CUT, make_writer, objection
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ class ScreenedRunbook:
 class Rewriter:
     def __init__(self, config: RewriteConfig, context: StageContext, funnel: Counter[str]) -> None:
         self._config, self._context, self._funnel = config, context, funnel
-        settings = (context.rollouts.policy, context.recipe.endpoint, config.max_tokens, config.temperature)
+        settings = (context.rollouts.policy, context.recipe.endpoint, config)
         self._planner, self._judge = make_writer(config.planner, *settings), make_writer(config.judge, *settings)
 
     def plan_and_screen(self, successes: Sequence[Success]) -> list[ScreenedRunbook]:
@@ -55,6 +58,9 @@ class Rewriter:
                 context.recorder.write("rewrites", [record])
                 if reason is None:
                     plans.append(ScreenedRunbook(success, runbook))
+        if cut := sum(CUT in (reason or "") for screened in drafts for _, reason in screened):
+            advice = "raise rewrite.max_tokens, or rewrite.max_thinking_tokens for a thinking model"
+            _log.warning("%s: %d runbooks were lost because a reply was cut off; %s", context.name, cut, advice)
         return plans
 
     def execute_and_audit(self, plans: Sequence[ScreenedRunbook]) -> list[Episode]:
@@ -99,10 +105,11 @@ class Rewriter:
                 written = await self._planner(
                     prompt("rsr/plan", trajectory=source, rejected=rejected, reason=reason), seed
                 )
-                runbook = parse_runbook(written)
+                runbook, cut = parse_runbook(written.text.strip()), written.cut
             else:
-                runbook = extract_runbook(source)
-            reason = screen_by_rule(runbook, source)
+                runbook, cut = extract_runbook(source), False
+            if (reason := screen_by_rule(runbook, source)) and cut:
+                reason += f"; {CUT}"
             if reason is None and self._judge:
                 question = prompt("rsr/screen", instruction=source.instruction, runbook=runbook.text)
                 reason = await objection(self._judge, question, seed)

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from ....configs.stages import RsrConfig
@@ -10,7 +10,8 @@ from ....envs.trajectory import Trajectory
 from ...rollout.episode import Episode
 from ...rollout.scaffolds import Scaffold
 from ...stage import StageContext, State
-from ..sft.trainer import examples_of, fine_tune
+from ..sft.examples import examples_of
+from ..sft.trainer import fine_tune
 from .discover import discover
 from .imported import import_successes
 from .rewrite import Rewriter
@@ -42,7 +43,7 @@ class RsrStage:
         """Discovers and rewrites successes, and then fine-tunes on them. A resume within SFT skips the first part."""
         return fine_tune(state, self._config.sft, self._context, make_examples=self._discover_and_rewrite)
 
-    def _discover_and_rewrite(self) -> list[dict[str, Any]]:
+    def _discover_and_rewrite(self) -> Iterator[dict[str, Any]]:
         config, context, funnel = self._config, self._context, self._funnel
         rewriter = Rewriter(config.rewrite, context, funnel)
 

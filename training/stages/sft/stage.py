@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jinja2
@@ -17,7 +17,8 @@ from ...rollout.messages import Reply
 from ...rollout.transcript import Transcript
 from ...stage import StageContext, State
 from .chats import SftChat, read_chat
-from .trainer import example, fine_tune
+from .examples import rows_of
+from .trainer import fine_tune
 
 _log = logging.getLogger(__name__)
 _MOST_CHARACTERS_A_TOKEN = 100
@@ -39,25 +40,24 @@ class SftStage:
     def run(self, state: State) -> State:
         return fine_tune(state, self._config, self._context, self._make_examples)
 
-    def _make_examples(self) -> list[dict[str, Any]]:
+    def _make_examples(self) -> Iterator[dict[str, Any]]:
         context, tally = self._context, self._tally
-        usable = tally.usable(read_rows(self._config.data, context.recipe.sandbox), self._examples)
-        rows = [row for of_chat in usable for row in of_chat]
+        for rows in tally.usable(read_rows(self._config.data, context.recipe.sandbox), self._examples):
+            yield from rows
         context.recorder.report_rows(tally, "data")
-        if not rows:
+        if not tally.counts["turns"]:
             raise UserError(f"{context.name}: data: none of {tally.counts['rows']} rows can be used{tally.first()}")
         for name, text in _WARNINGS.items():
             if tally.counts[name]:
                 _log.warning("%s: %d %s", context.name, tally.counts[name], text)
-        return rows
 
-    def _examples(self, row: Row) -> list[dict[str, Any]]:
+    def _examples(self, row: Row) -> Iterator[dict[str, Any]]:
         chat = read_chat(row, self._context.rollouts.protocol)
         if task := self._held_out.get(chat.task) or self._context.evaluator.overlap.asked_in(chat.asked):
             raise Unusable(f"it solves {task.name}, which is held out")
         segments = self._segments(chat)
         self._context.recorder.note_chat(chat.asked)
-        return [{"row": row.where, **example(segment)} for segment in segments]
+        return rows_of(segments, row=row.where)
 
     def _segments(self, chat: SftChat) -> Sequence[Segment]:
         """Each reply follows the context that it would have in an episode."""

@@ -20,31 +20,19 @@ from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 from trl import SFTConfig, SFTTrainer
 
 from ....configs.stages import SftConfig
-from ....envs.storage import read_records
 from ...models.actor import Actor
 from ...models.learner import accumulate
 from ...models.optimiser_state import ModelAndOptimiserState
 from ...models.packing import packer_for
 from ...models.zero import zero_config
-from ...rollout.episode import Episode, Segment
 from ...stage import StageContext, State
 from ..loop import TrainLoop
+from .examples import IGNORED, Example, ExampleFile, without_repeats
 
-Example = dict[str, list[int]]
-_IGNORED = -100
 # transformers 5.23 renamed this argument, and TRL turns it on unless told otherwise.
 _CHECKPOINTING = (
     "activation_checkpointing" if hasattr(SFTConfig, "activation_checkpointing") else "gradient_checkpointing"
 )
-
-
-def example(segment: Segment) -> Example:
-    """Only the model's own tokens have labels."""
-    return {"input_ids": segment.ids.tolist(), "labels": np.where(segment.generated, segment.ids, _IGNORED).tolist()}
-
-
-def examples_of(episodes: Iterable[Episode]) -> list[dict[str, Any]]:
-    return [{"task": e.trajectory.task, **example(segment)} for e in episodes for segment in e.segments]
 
 
 def fine_tune(
@@ -52,11 +40,11 @@ def fine_tune(
 ) -> State:
     """The examples are kept in the stage's sft.jsonl, so a stage that resumes in SFT does not make them again."""
     context.checkpoints.claim()
-    if not context.checkpoints.resumed and (made := list(make_examples())):
-        context.recorder.write("sft", made)
+    if not context.checkpoints.resumed:
+        for row in without_repeats(make_examples()):  # every rank takes part in making them
+            context.recorder.write("sft", [row])
     context.hardware.ranks.wait()
-    rows = read_records(context.folder / "sft.jsonl")
-    examples = [{key: row[key] for key in ("input_ids", "labels")} for row in rows]
+    examples = ExampleFile(context.folder / "sft.jsonl")
 
     def tuned() -> str:
         """The model lives only in this call, so that a sampler on the same GPUs finds them empty afterwards."""
@@ -75,7 +63,7 @@ def fine_tune(
 
 @contextmanager
 def fine_tuned(
-    model: PreTrainedModel, examples: Sequence[Example], config: SftConfig, context: StageContext
+    model: PreTrainedModel, examples: ExampleFile | Sequence[Example], config: SftConfig, context: StageContext
 ) -> Iterator[bool]:
     """Trains `model`, and says whether it can be used. ZeRO's engine lasts for the block, so that it can be read."""
     hardware = context.hardware
@@ -148,7 +136,7 @@ class _PackedTrainer(SFTTrainer):
         hardware = self._context.hardware
         torch.manual_seed(self._context.seed("dropout", self._loop.step, hardware.ranks.rank))
         model.train()
-        rows = [(np.array(row["input_ids"], np.int32), np.array(row["labels"]) != _IGNORED) for row in inputs["rows"]]
+        rows = [(np.array(row["input_ids"], np.int32), np.array(row["labels"]) != IGNORED) for row in inputs["rows"]]
         labelled = sum(int(generated.sum()) for _, generated in rows)
         loss = accumulate(model, self._packer(rows), lambda pack: -model(pack)[0].sum() / labelled, hardware)
         if self.is_deepspeed_enabled:  # Trainer counts on the backward pass to have done this
