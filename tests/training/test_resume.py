@@ -82,7 +82,7 @@ def test_damage_falls_back_to_what_was_saved_before(train, easy_recipe, unbroken
     run, last = unbroken.with_name("run"), step_of(unbroken, "ppo", -1)
     with after_row(last):
         train(easy_recipe, *LONGER, EVERY_STEP)
-    flip_a_bit(run / "stages/rpr-1/checkpoints/step-00000003/critic-00000.safetensors")
+    flip_a_bit(next(run.glob("stages/rpr-1/checkpoints/step-00000003/critic-00000/*.safetensors")))
     with caplog.at_level("INFO"), after_row(last):
         train(easy_recipe, *LONGER, EVERY_STEP)
     assert "step-00000003 is damaged" in caplog.text
