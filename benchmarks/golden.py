@@ -92,7 +92,8 @@ def compare(name, other, out):
 def _train(python, name, run, stop_after=None):
     command = [python, "-m", "termrise.launch", "train", f"{name}.json", f"run.dir={run.name}"]
     with (run.parent / "log").open("a") as log:
-        process = subprocess.Popen(command, cwd=run.parent, stdout=log, stderr=log)
+        one_thread = os.environ | {"OMP_NUM_THREADS": "1"}  # another number of threads rounds differently
+        process = subprocess.Popen(command, cwd=run.parent, stdout=log, stderr=log, env=one_thread)
     while stop_after and process.poll() is None:
         if '"stage": "{}", "phase": "{}"'.format(*stop_after) in _text(run / "metrics.jsonl"):
             process.terminate()
