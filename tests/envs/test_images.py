@@ -158,7 +158,7 @@ def test_prepared_tasks_grade_offline_on_another_node(cli, engine, make_task, tm
 
         with docker_engine() as (empty, _):
             options = ["--sandbox", "docker", "--store", store, "--set", f"sandbox.docker.hosts={empty}"]
-            assert cli("tasks", "run", copy, "--reference", *options).stdout == "pass\n"
+            assert cli("tasks", "run", copy, "--reference", *options).stdout.startswith("pass (1 of 1")
 
 
 @pytest.mark.integration

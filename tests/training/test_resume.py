@@ -17,7 +17,6 @@ from scripted import read_lines
 from termrise.configs.errors import MachineError, UserError
 from termrise.configs.loader import load_recipe
 from termrise.envs.folders import claimed
-from termrise.training.models import optimiser_state
 from termrise.training.ranks import Ranks
 from termrise.training.rollout import stream
 from termrise.training.run.wandb_logger import WandbLogger
@@ -63,11 +62,10 @@ def test_a_signal_saves_the_step_under_way_and_a_full_disk_leaves_it_whole(train
             train(easy_recipe, *LONGER)
         assert os.listdir(run / f"stages/{stage}/checkpoints") == [saved]
 
-    def fill_up(tensors, path):
-        Path(path).write_text("half")
+    def fill_up(*_, **__):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    with patch.object(optimiser_state, "save_file", fill_up), pytest.raises(MachineError, match="the disk is full"):
+    with patch("safetensors.torch.save", fill_up), pytest.raises(MachineError, match="the disk is full"):
         train(easy_recipe, *LONGER, EVERY_STEP, "checkpoints.keep=1")
     assert os.listdir(run / "stages/rpr-1/checkpoints") == ["step-00000002"]
     train(easy_recipe, *LONGER)

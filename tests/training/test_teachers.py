@@ -14,7 +14,7 @@ from termrise.configs.sandbox import SandboxConfig
 from termrise.envs.logs.rows import read_rows
 from termrise.envs.logs.write_atif import to_atif
 from termrise.envs.trajectory import Handoff, Turn, Verdict
-from termrise.training.stages.sft.examples import example
+from termrise.training.stages.sft.examples import ExampleFile, example
 
 END = "<|im_end|>"
 CHAT = [{"role": "user", "content": "Say é."}, {"role": "assistant", "content": "é"}]
@@ -80,14 +80,13 @@ def test_rows_that_cannot_be_used_are_named_and_counted(sft, tmp_path, make_task
 
 
 @pytest.mark.parametrize("thinking", ["keep", "drop"])
-def test_a_trajectory_becomes_the_tokens_of_its_own_episode(sft, play, tokenizer, thinking):
+def test_a_trajectory_becomes_the_tokens_of_its_own_episode(sft, play, tokenizer, thinking, tmp_path):
     tokenizer, settings = with_template(tokenizer, "qwen3"), {"protocol": "terminus-2", "thinking": thinking}
     answers = [typing("echo done > out.txt\n"), *[typing(done=True)] * 2]
     episode, _ = play([f"<think>\nHm.\n</think>\n\n{text}{END}" for text in answers], tokenizer=tokenizer, **settings)
-    examples, _, _ = sft([episode.atif("m")], tokenizer=tokenizer, rollout=settings)
-    assert [{key: row[key] for key in ("input_ids", "labels")} for row in examples] == list(
-        map(example, episode.segments)
-    )
+    rows, _, _ = sft([episode.atif("m")], tokenizer=tokenizer, rollout=settings)
+    stored = ExampleFile(tmp_path / "sft.jsonl")
+    assert [stored[index] for index in range(len(rows))] == list(map(example, episode.segments))
 
 
 def test_each_call_of_a_step_keeps_its_own_output(sft, play, tokenizer):
