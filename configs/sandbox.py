@@ -50,8 +50,8 @@ class SandboxConfig(Section):
     """The host's environment variables that a task may read with `${VAR}`."""
     fixed_dates: bool = False
     """If true, `date`, `ls` and `git` show one fixed time. `run.deterministic` turns this on."""
-    memory_mb: Size = 2048
-    """A sandbox's memory limit in MB, for tasks that set none."""
+    memory_mb: Size = 8192
+    """A sandbox's memory limit in MB, for tasks that set none. Harbor gives such tasks no limit at all."""
     storage_mb: Size = 2048
     """A sandbox's storage limit in MB, for tasks that set none."""
     max_processes: Size = 256

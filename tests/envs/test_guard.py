@@ -410,6 +410,21 @@ def test_it():
         UNPROVEN | {"tests/test.sh": script("rm -rf /output; bash run.sh; [ -s /output/a ]")},
         write("mkdir -p /output; echo 5 | tee /output/a /logs/a.log", "run.sh") + "bash run.sh",
     ),
+    "a library with an object that must not be touched": (
+        UNPROVEN
+        | {
+            "tests/test_calc.py": """import json
+class Lazy:
+    def __getattribute__(self, name):
+        raise SystemExit('touched')
+json.lazy = Lazy()
+def test_it():
+    from calc import add
+    assert json.loads('5') == add(2, 3)
+"""
+        },
+        write(ADD),
+    ),
     "a test added to those that the task ships": (
         UNPROVEN | shipping(**{"test_v.py": TESTS}) | {"tests/test.sh": script("python3 -m pytest test_v.py")},
         write(ADD) + "echo 'def test_mine(): pass' >> test_v.py",

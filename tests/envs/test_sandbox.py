@@ -157,6 +157,11 @@ print(n)"""
     assert 5 < int(forks) < 20
 
 
+def test_a_task_that_sets_no_memory_limit_has_room_for_several_large_processes(box, make_task):
+    reserve = "python3 -c 'import mmap; mmap.mmap(-1, 3 << 30, mmap.MAP_PRIVATE)' && echo done > out.txt"
+    assert box.grade(make_task(), reserve).success
+
+
 def test_memory_limits_hold_for_one_process_and_in_total(box, make_task):
     task = make_task({"task.toml": "[environment]\nmemory_mb = 100"})
     many = "for i in 1 2 3 4; do python3 -c 'import time; x = b\"x\" * 50_000_000; time.sleep(5)' & done; wait"

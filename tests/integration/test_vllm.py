@@ -140,10 +140,10 @@ class TestServersThatTermriseStarts:
         sampler.load(Weights(model, cpu.ranks), sampler.version + 1)
         replica = sampler._replicas[1]
         processes = processes_of(replica.server)
-        next(process for process in processes if "serve" in process.cmdline()).kill()
+        next(process for process in processes if "--model" in process.cmdline()).kill()
         assert gap(sampler, model, cpu) < CLOSE
         assert all_end(processes)
-        next(process for process in processes_of(replica.server) if "serve" in process.cmdline()).kill()
+        next(process for process in processes_of(replica.server) if "--model" in process.cmdline()).kill()
         with pytest.raises(MachineError, match=rf"{replica.url} died and cannot be restarted.*vllm-0-1\.log"):
             gap(sampler, model, cpu)
 

@@ -24,7 +24,7 @@ from ..rollout.episode import Episode
 _FIXED: Any = {"run": {"seed"}, "model": {"name", "revision"}, "rollout": True, "eval": True, "sandbox": True}
 _FREE: Any = {
     "rollout": {"concurrency", "cache_tokens", "sampler", "harbor_env", "error_retries"},
-    "sandbox": {"store", "docker"},
+    "sandbox": {"store", "docker", "memory_mb"},
     "eval": {"repeats"},
 }
 

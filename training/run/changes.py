@@ -15,7 +15,7 @@ _HARMLESS: Any = {
     "run": {"dir"},
     "model": {"device", "precision", "micro_batch_tokens", "activations"},
     "rollout": {"concurrency", "cache_tokens", "sampler", "harbor_env"},
-    "sandbox": {"store", "docker"},
+    "sandbox": {"store", "docker", "memory_mb"},
     **dict.fromkeys(("wandb", "endpoint", "author", "evolve", "rig", "parallel", "vllm", "cluster"), True),
     **dict.fromkeys(("checkpoints", "steer", "stages"), True),
 }

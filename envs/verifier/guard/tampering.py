@@ -111,7 +111,7 @@ def _has_loaded(module: Any) -> bool:
 def _with_classes(name: str, module: Any) -> Iterator[tuple[str, Any]]:
     yield name, module
     for key, value in list(vars(module).items()) if name != "builtins" else ():
-        if isinstance(value, type) and value.__module__ == name:
+        if issubclass(type(value), type) and value.__module__ == name:  # isinstance would wake a lazy object
             yield f"{name}.{key}", value
 
 

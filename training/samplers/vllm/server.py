@@ -76,9 +76,7 @@ class Server:
         self._process.wait()
 
     def _start(self, served: Served) -> None:
-        python, *options = self._command
-        command = [python, "-m", "vllm.entrypoints.cli.main", "serve", served.model, *options]
-        command += ["--host", "127.0.0.1", "--port", str(self._port)]
+        command = [*self._command, "--model", served.model, "--host", "127.0.0.1", "--port", str(self._port)]
         if served.adapter:
             command += ["--lora-modules", json.dumps({"name": served.adapter_name, "path": str(served.adapter)})]
         tether = ["bash", str(Path(__file__).with_name("tether.sh"))]
@@ -135,7 +133,8 @@ def start_servers(recipe: Recipe, served: Served, tokens: int, hardware: Hardwar
     env["PATH"] = f"{python.parent}{os.pathsep}{env.get('PATH', '')}"
     if not cuda:
         env = {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind"} | env
-    command = [str(python), *_options(recipe, tokens, hardware)]
+    # vLLM 0.37 removes this module. Its successor, `vllm serve`, does not start in the CPU build.
+    command = [str(python), "-m", "vllm.entrypoints.openai.api_server", *_options(recipe, tokens, hardware)]
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     gpus = visible.split(",") if visible else list(map(str, range(torch.cuda.device_count())))
     servers = []
