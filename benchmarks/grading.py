@@ -2,6 +2,7 @@
 
 PYTHON has another version of termrise. The two sides take turns at each piece of work, and each is timed by the clock
 and by the processor time of all its processes. Given tasks must be prepared in the store by the older version.
+A task that either side rejects is named, and left out.
 """
 
 import argparse
@@ -53,7 +54,9 @@ async def measure(work, path, store):
     if work == "grading":
         assert (await env.verify()).outcome == ("pass" if task.has_reference else "fail")
     elif work == "gate":
-        assert (await gate(task, config, fresh=True)).ok
+        if not (admission := await gate(task, config, fresh=True)).ok:
+            print(f"{sys.executable} rejects {task.name}: {admission.reason}", file=sys.stderr)
+            return None
     else:
         assert (await play(task, config, reference=True))[0].success
     spent = time.perf_counter() - started[0], processor_s() - started[1]
@@ -68,10 +71,11 @@ def compare(sides, work, paths, store):
         for index in (turn % 2, 1 - turn % 2):
             print(json.dumps([work, str(path), store]), file=sides[index].stdin, flush=True)
             times[index].append(json.loads(sides[index].stdout.readline()))
+    times = list(zip(*filter(all, list(zip(*times, strict=True))[1:]), strict=True))  # the first turn warms up
     middle = (lambda values: sum(values) / len(values)) if work == "episode" else median
-    row = {"work": work, "n": len(paths)}
+    row = {"work": work, "n": len(times[0])}
     for at, clock in enumerate(("wall", "processor")):
-        ours, theirs = (middle([each[at] for each in side[1:]]) for side in times)  # the first warms up
+        ours, theirs = (middle([each[at] for each in side]) for side in times)
         row[clock] = {"s": round(ours, 4), "other_s": round(theirs, 4), "ratio": round(ours / theirs, 3)}
     return row
 
@@ -81,6 +85,7 @@ def main():
     parser.add_argument("tasks", nargs="*")
     parser.add_argument("--against", metavar="PYTHON")
     parser.add_argument("--store")
+    parser.add_argument("--only", choices=("grading", "gate", "episode"))
     options = parser.parse_args()
     if not options.against:
         for line in sys.stdin:
@@ -96,7 +101,8 @@ def main():
             built_in = [write_task(draft, Path(folder)) for draft in generate(56, 0, "train", ())]
             works = {"grading": [imported] * 25, "episode": built_in * 2}
         for work, paths in works.items():
-            print(json.dumps(compare(sides, work, paths, options.store or f"{folder}/store")), flush=True)
+            if options.only in (None, work):
+                print(json.dumps(compare(sides, work, paths, options.store or f"{folder}/store")), flush=True)
 
 
 if __name__ == "__main__":

@@ -86,7 +86,7 @@ class TestServersThatTermriseStarts:
         with vllm(base, cpu, folder, replicas=2, restarts=1, share_gpus=True) as sampler:
             yield sampler, actor_from(base, cpu)
             processes = processes_of(sampler._replicas[0].server)
-            assert len(list((folder / "sync").iterdir())) <= 2
+            assert len(list(folder.glob("sync/*"))) <= 2
         assert all_end(processes)
         assert not (folder / "sync").exists()
 
@@ -105,10 +105,10 @@ class TestServersThatTermriseStarts:
                 sum(float(x.split()[-1]) for x in page if x.startswith("vllm:request_success_total")) for page in pages
             ]
 
-        before, request = served(), Request([5, 6], 6, frozenset(), 1.0, 1.0, 3, episode=11)
+        before, request = served(), Request([5, 6], 6, frozenset(), 1.0, 1e-9, 3, episode=11)  # so, greedy
         whole = asyncio.run(pair[0].sample(request)).ids.tolist()
-        cut = asyncio.run(pair[0].sample(replace(request, stop_ids=frozenset({whole[2], *range(900)} - {*whole[:2]}))))
-        assert (len(whole), cut.ids.tolist()) == (6, whole[:3])
+        cut = asyncio.run(pair[0].sample(replace(request, stop_ids=frozenset({*range(900)} - {*whole} | {whole[2]}))))
+        assert (len(whole), cut.ids.tolist()) == (6, whole[: whole.index(whole[2]) + 1])
         assert [now - then for now, then in zip(served(), before, strict=True)] == [0, 2]
 
     def test_a_reply_goes_on_under_new_weights(self, pair, cpu):
