@@ -49,8 +49,9 @@ def usable_context(name: str, wanted_tokens: int) -> int:
 
 
 def check_kernels(name: str, hardware: Hardware) -> None:
-    recurrent = "linear_attention" in (getattr(load_config(name).get_text_config(), "layer_types", None) or ())
-    if recurrent and hardware.device.type == "cuda" and not find_spec("fla"):
+    if hardware.device.type != "cuda" or find_spec("fla"):
+        return
+    if "linear_attention" in (getattr(load_config(name).get_text_config(), "layer_types", None) or ()):
         _log.warning("%s trains very slowly, and in far more memory, without `pip install -e '.[hybrid]'`", name)
 
 
