@@ -6,6 +6,9 @@ from pydantic import Field
 
 from .section import Count, Names, Positive, Section, Size
 
+CHANGEABLE_KEYS = {"store", "docker", "memory_mb", "storage_mb"}
+"""The keys of `sandbox` that may differ when a run or an evaluation is resumed."""
+
 
 class NetworkConfig(Section):
     build: str = Field(default="default", min_length=1)
@@ -52,8 +55,8 @@ class SandboxConfig(Section):
     """If true, `date`, `ls` and `git` show one fixed time. `run.deterministic` turns this on."""
     memory_mb: Size = 8192
     """A sandbox's memory limit in MB, for tasks that set none. Harbor gives such tasks no limit at all."""
-    storage_mb: Size = 2048
-    """A sandbox's storage limit in MB, for tasks that set none."""
+    storage_mb: Size = 16384
+    """A sandbox's storage limit in MB, for tasks that set none. Harbor sets no limit on Docker."""
     max_processes: Size = 256
     """The most processes that one sandbox may run."""
     max_output_bytes: Size = 10_000

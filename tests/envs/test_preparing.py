@@ -224,7 +224,8 @@ WHEEL = "pip wheel -w /opt/termrise/wheels"
 def test_a_verifier_may_install_the_agents_work_or_install_elsewhere(make_task, tmp_path, script, fetched):
     if installs := find_installs(make_task({"tests/test.sh": script}).steps[0].tests):
         installs.write(tmp_path / "cache")
-    assert (installs and (tmp_path / "cache/commands.sh").read_text().strip()) == fetched
+    lines = installs and (tmp_path / "cache/commands.sh").read_text().splitlines()
+    assert (lines and "\n".join(line for line in lines if "--version" not in line)) == fetched
 
 
 def test_only_public_names_are_read_from_a_reference(make_task):
@@ -316,3 +317,15 @@ def test_a_verifiers_packages_are_fetched_with_the_variables_that_the_task_sets(
     image = Store(config := box.config(task)).find(verifier_source(task.environment, task.steps[0]))
     assert list(unpacked(image, Store(config)).glob("opt/venv/lib/*/site-packages/idna"))
     assert box.grade(task).success
+
+
+@pytest.mark.boxes("overlay")
+def test_a_task_whose_pip_is_broken_on_purpose_is_graded_by_whether_it_was_mended(box, make_task):
+    pip = "/usr/lib/python3/dist-packages/pip"
+    files = {
+        "environment/Dockerfile": f"FROM a\nRUN mv {pip} /opt/pip\nWORKDIR /app",
+        "tests/test.sh": "pip install idna==3.7 && python3 -c 'import idna'; echo $((! $?)) > /logs/verifier/reward.txt",
+    }
+    config = box.config(task := make_task(files))
+    verdicts = [asyncio.run(play(task, config, script=script))[0] for script in ("true", f"mv /opt/pip {pip}")]
+    assert [verdict.outcome for verdict in verdicts] == ["fail", "pass"]

@@ -9,6 +9,7 @@ from typing import Any
 
 from ...configs.errors import UserError
 from ...configs.redaction import masked
+from ...configs.sandbox import CHANGEABLE_KEYS
 from ...configs.schema import Recipe
 from ...envs.digests import digest
 from ...envs.folders import refuse_changes
@@ -24,7 +25,7 @@ from ..rollout.episode import Episode
 _FIXED: Any = {"run": {"seed"}, "model": {"name", "revision"}, "rollout": True, "eval": True, "sandbox": True}
 _FREE: Any = {
     "rollout": {"concurrency", "cache_tokens", "sampler", "harbor_env", "error_retries"},
-    "sandbox": {"store", "docker", "memory_mb"},
+    "sandbox": CHANGEABLE_KEYS,
     "eval": {"repeats"},
 }
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ...configs.errors import UserError
+from ...configs.sandbox import CHANGEABLE_KEYS
 from ...configs.schema import Recipe
 from ...envs.folders import differences, refuse_changes
 
@@ -15,7 +16,7 @@ _HARMLESS: Any = {
     "run": {"dir"},
     "model": {"device", "precision", "micro_batch_tokens", "activations"},
     "rollout": {"concurrency", "cache_tokens", "sampler", "harbor_env"},
-    "sandbox": {"store", "docker", "memory_mb"},
+    "sandbox": CHANGEABLE_KEYS,
     **dict.fromkeys(("wandb", "endpoint", "author", "evolve", "rig", "parallel", "vllm", "cluster"), True),
     **dict.fromkeys(("checkpoints", "steer", "stages"), True),
 }

@@ -57,7 +57,13 @@ class Installs:
         shutil.copytree(CACHE_FILES, folder)
         (folder / "debian.txt").write_text("".join(f"{name}\n" for name in self.debian))
         commands = [command.removesuffix(" || exit") if self.singly else command for command in self.commands]
-        (folder / "commands.sh").write_text("\n".join([*commands, *self.singly]) + "\n")
+        (folder / "commands.sh").write_text("\n".join(map(_with_working_pip, [*commands, *self.singly])) + "\n")
+
+
+def _with_working_pip(command: str) -> str:
+    """The task may be to install or mend pip. A spare one then fetches the wheels, and the image's stays as it is."""
+    pip, found, _ = command.partition(f" wheel -w {CACHE}/wheels")
+    return f"{pip} --version >/dev/null 2>&1 || new_venv python3 -m venv\n{command}" if found else command
 
 
 def cache_variables(env: Mapping[str, str], offline: bool) -> dict[str, str]:
