@@ -6,22 +6,21 @@ bytes grow at most 12 times in every thinking mode. The replies are scripted, si
 
 import asyncio
 import json
-import tempfile
-import tracemalloc
 from importlib.resources import files
-from pathlib import Path
 
 import numpy as np
+import torch
 from transformers import AutoTokenizer
 
 from termrise.configs.schema import RolloutConfig
-from termrise.envs.storage import append_records
 from termrise.envs.trajectory import Trajectory, Turn, Verdict
+from termrise.training.algorithms.batch import sample_of
+from termrise.training.models.packing import Packer
 from termrise.training.rollout.episode import Episode, Span
 from termrise.training.rollout.messages import Message, ReplyShape, Sampling
 from termrise.training.rollout.policy import TokenPolicy
 from termrise.training.rollout.template import ChatTemplate
-from termrise.training.stages.sft.examples import ExampleFile, examples_of, without_repeats
+from termrise.training.stages.sft.examples import examples_of, without_repeats
 
 from .workload import MODEL
 
@@ -58,31 +57,16 @@ def sft_bytes(episode: Episode) -> int:
     return sum(len(json.dumps(row)) for row in without_repeats(examples_of([episode])))
 
 
-def sft_memory(episodes: list[Episode]) -> int:
-    """Python's peak, while sft.jsonl is written and every example is read."""
-    with tempfile.TemporaryDirectory() as folder:
-        tracemalloc.start()
-        append_records(path := Path(folder, "sft.jsonl"), without_repeats(examples_of(episodes)))
-        examples = ExampleFile(path)
-        assert all(examples[index]["labels"] for index in range(len(examples)))
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return peak
-
-
 def main() -> None:
     for thinking in ("off", "keep", "drop"):
         short, long = (asyncio.run(play(thinking, turns)) for turns in (15, 150))
         sizes = [(len(json.dumps(each.record())), sft_bytes(each)) for each in (short, long)]
-        distinct = sum(len(span["ids"]) for segment in long.record()["segments"] for span in segment)
+        packs = Packer(2048, torch.device("cpu"), context=262144)([sample_of(long)])
         print(
             f"thinking {thinking}: the episode's record grows {sizes[1][0] / sizes[0][0]:.1f} times to "
-            f"{sizes[1][0] / 1e6:.2f} MB, and its SFT rows {sizes[1][1] / sizes[0][1]:.1f} times. Its segments have "
-            f"{sum(len(segment.ids) for segment in long.segments) / distinct:.2f} times its distinct tokens."
+            f"{sizes[1][0] / 1e6:.2f} MB, and its SFT rows {sizes[1][1] / sizes[0][1]:.1f} times. Its forward passes "
+            f"have {sum(len(pack.ids) for pack in packs) / long.counts.distinct:.2f} times its distinct tokens."
         )
-        if thinking == "off":
-            few, many = (sft_memory([short] * count) / 1e6 for count in (10, 100))
-            print(f"SFT data of 10 and of 100 episodes takes {few:.2f} and {many:.2f} MB of memory.")
 
 
 if __name__ == "__main__":

@@ -28,6 +28,12 @@ class ModelConfig(Section):
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     """The precision of matrix products, `fp32` or `bf16`. Updates are always made to fp32 weights. `auto` chooses bf16
     on a GPU that has it, or a CPU that measures twice as fast in it. A run reports and keeps its choice."""
+    fp32_head: bool | None = None
+    """If true, the output head gives its logits in fp32, in the trainer and in the sampler. In bf16, logits near 20
+    move in steps of 0.125. If unset, it is true on a GPU, where it costs nothing, and false on a CPU."""
+    allow_routing_mismatch: bool = False
+    """If true, RPR trains a [mixture of experts](../how-to/scaling.md#mixtures-of-experts) in bf16, although the
+    trainer may send a token to other experts than the sampler did."""
     freeze_embeddings: bool = False
     """If true, the input and output embeddings are not trained."""
     freeze_layers: Count = 0

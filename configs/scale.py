@@ -27,6 +27,9 @@ class ParallelConfig(Section):
     """If true, actor and critic are on the GPU only for their own updates. With ZeRO-3, use `offload` instead."""
     mlp_tiles: Size = 1
     """With ZeRO, DeepSpeed's tiling runs each MLP on this many slices of a packed sequence in turn."""
+    sequence_parallel: Size = 1
+    """With ZeRO, this many neighbouring ranks [share each pack](../how-to/scaling.md#long-episodes), by DeepSpeed's
+    Ulysses. It must divide the number of ranks and the model's number of attention heads."""
     ranks: Size | None = None
     """How many ranks to start on each node, if no launcher has started them. If unset, there is one for each GPU that
     vLLM leaves free. Several ranks also work on a CPU."""
@@ -37,8 +40,8 @@ class ParallelConfig(Section):
             raise ValueError("only ZeRO-3 offloads weights: set strategy to zero3, or offload to optimizer")
         if self.strategy == "zero3" and self.offload_idle:
             raise ValueError("ZeRO-3 cannot move an idle model: in place of offload_idle, set offload to optimizer")
-        if self.strategy == "ddp" and (self.offload != "none" or self.mlp_tiles > 1):
-            raise ValueError("offload and mlp_tiles are DeepSpeed's: set strategy to zero2 or zero3")
+        if self.strategy == "ddp" and (self.offload != "none" or self.mlp_tiles > 1 or self.sequence_parallel > 1):
+            raise ValueError("offload, mlp_tiles and sequence_parallel are DeepSpeed's: set strategy to zero2 or zero3")
         return self
 
 
@@ -61,8 +64,9 @@ class VllmConfig(Section):
     arguments: Names = ()
     """Further command-line flags for the vLLM servers."""
     sync: Literal["auto", "adapter", "checkpoint", "nccl"] = "auto"
-    """How new weights reach the servers. `auto` means `adapter` under LoRA and otherwise `checkpoint`, and both go
-    through `run.dir`. `nccl` sends them between GPUs, and needs vLLM in the trainer's environment too."""
+    """How new weights reach the servers. `adapter` and `checkpoint` go through `run.dir`. `nccl` sends them between
+    GPUs, and needs vLLM in the trainer's environment too. `auto` means `adapter` under LoRA, `nccl` if termrise starts
+    the servers from its own environment on GPUs of their own, and otherwise `checkpoint`."""
     start_timeout_s: Positive = 1200.0
     """How long a vLLM server may take to start, in seconds."""
     request_timeout_s: Positive = 3600.0
@@ -91,3 +95,7 @@ class ClusterConfig(Section):
     """The number of GPUs on each node. If unset, the estimate uses this host's number."""
     gpu_memory_gib: Positive | None = None
     """The memory of each GPU, in GiB. If unset, the estimate uses this host's GPUs."""
+    host_memory_gib: Positive | None = None
+    """The host memory of each node, in GiB. If unset, it is checked only on the machine that would run the recipe."""
+    check_fit: bool = True
+    """If false, a run starts even though the estimate says that it cannot fit."""

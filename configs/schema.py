@@ -150,10 +150,13 @@ class Recipe(Section):
         """Whether a batch is sampled the same whatever the timing."""
         return self.run.deterministic and not self.overlaps
 
-    @property
-    def weight_sync(self) -> str:
+    def weight_sync(self, has_gpus: bool) -> str:
         """`vllm.sync`, with `auto` settled."""
-        return self.vllm.sync if self.vllm.sync != "auto" else "adapter" if self.model.lora else "checkpoint"
+        if self.vllm.sync != "auto":
+            return self.vllm.sync
+        if self.model.lora:
+            return "adapter"
+        return "nccl" if has_gpus and self.vllm.own_gpus and not self.vllm.python else "checkpoint"
 
     @property
     def chooses_stages(self) -> bool:

@@ -106,7 +106,10 @@ class SftConfig(Section):
     epochs: Size = 1
     """How many passes SFT makes over its data."""
     batch_size: Size = 32
-    """The batch size of SFT, in total over all ranks."""
+    """How many episodes or conversations are in a batch of SFT, in total over all ranks."""
+    batch_tokens: Size | None = None
+    """If set, a batch has as many conversations as fit in this many tokens, in place of `batch_size`. To keep all ranks
+    busy, make it at least `model.micro_batch_tokens` for each of them."""
 
 
 class SftStageConfig(SftConfig, StageConfig):

@@ -23,10 +23,12 @@ from .console import progress, redact_log, show_log
 from .inference import find_tasks, inference_recipe
 from .ranks import allow_many_files, start_ranks
 from .report.page import write_report
+from .sizing.fit import check_fit, this_machine
 
 if TYPE_CHECKING:  # they import torch
     from ..training.evaluation.repeated import BenchmarkResult
     from ..training.models.hardware import Hardware
+    from ..training.run.run_dir import RunDir
 
 _log = logging.getLogger(__name__)
 Where = str | os.PathLike[str]
@@ -92,9 +94,18 @@ def evaluate(
 def run_training(recipe: Recipe, sources: Sources, hardware: "Hardware") -> TrainResult:
     from ..training.runner import runner
 
-    opened: list[Path] = []
+    ranks, opened = hardware.ranks, list[Path]()
+
+    def on_open(run: "RunDir") -> None:
+        if not run.is_finished:
+            machine = this_machine(
+                recipe, len(set(ranks.nodes)), ranks.nodes.count(ranks.nodes[0]), hardware.device.type == "cuda"
+            )
+            ranks.on_main_process(lambda: check_fit(recipe, machine)).require(recipe.cluster)
+        opened.append(run.path)
+
     try:
-        run = runner.train(recipe, sources, hardware, progress, lambda run: opened.append(run.path))
+        run = runner.train(recipe, sources, hardware, progress, on_open)
     finally:  # a run that has stopped or failed gets a report too, which must not hide its error
         try:
             if opened and hardware.ranks.is_main_process:

@@ -59,7 +59,7 @@ def start_ranks(
         except (RuntimeError, MemoryError, UserError) as error:
             cause = error.__cause__ if isinstance(error, UserError) else error  # as when a user's reward runs out
             if isinstance(cause, MemoryError) or any(words in str(cause) for words in _NO_MEMORY):
-                from .sizing.report import remedies
+                from .sizing.remedies import remedies
 
                 raise MachineError(f"out of memory; {'; or '.join(remedies(recipe))}. Then run it again") from error
             raise

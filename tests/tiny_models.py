@@ -19,7 +19,7 @@ LINEAR = {
     "linear_key_head_dim": 32,
     "linear_value_head_dim": 32,
     "linear_num_key_heads": 2,
-    "linear_num_value_heads": 2,
+    "linear_num_value_heads": 4,
 }
 HYBRID = {
     **LINEAR,
@@ -29,7 +29,7 @@ HYBRID = {
 VISION = {"depth": 1, "hidden_size": 32, "intermediate_size": 32, "num_heads": 1, "out_hidden_size": 64}
 FAMILIES = {
     "llama": {"tie_word_embeddings": True},
-    "qwen2": {},
+    "qwen2": {"num_key_value_heads": 1},
     "qwen3": {},
     "qwen3_moe": {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32},
     "qwen3_5": HYBRID,

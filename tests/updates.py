@@ -15,7 +15,7 @@ from scripted import MODEL, episode
 from stages import context_of
 from termrise.configs.schema import Recipe
 from termrise.configs.stages import RprConfig, RsrSftConfig
-from termrise.training.algorithms.batch import Batch
+from termrise.training.algorithms.batch import Batch, sample_of
 from termrise.training.algorithms.update import update_actor, update_critic
 from termrise.training.models import learner
 from termrise.training.models.actor import Actor
@@ -25,7 +25,6 @@ from termrise.training.models.packing import packer_for
 from termrise.training.models.weights import Weights
 from termrise.training.stage import State
 from termrise.training.stages.sft import trainer as sft
-from termrise.training.stages.sft.examples import example
 
 # Five, so that they divide among neither two ranks nor three minibatches. One has more than a chunk of logits.
 EPISODES = [
@@ -48,10 +47,7 @@ def run_updates(recipe, hardware):
 
 def run_sft(recipe, hardware):
     context = _context(recipe, hardware)
-    model, examples = (
-        context.models.load_actor(State(recipe.model.name)),
-        [example(e.segments[0]) for e in EPISODES],
-    )
+    model, examples = context.models.load_actor(State(recipe.model.name)), list(map(sample_of, EPISODES))
     with _recording(sft) as gradients, sft.fine_tuned(model, examples, RsrSftConfig(lr=1e-4, batch_size=4), context):
         return {"gradients": gradients, "weights": _weights(model, hardware)}
 
@@ -66,7 +62,7 @@ def run_ppo(recipe, hardware):
         Actor(model, hardware, 0.8, recipe.model.activations),
     )
     critic, actor = (learner.Learner(m, hardware, [{"params": m.parameters(), "lr": 1e-4}], 0.1) for m in modules)
-    batch = Batch(EPISODES, packer_for(model, recipe.model.micro_batch_tokens, hardware))
+    batch = Batch(EPISODES, packer_for(model, recipe, hardware))
     targets = torch.linspace(-1, 1, sum(batch.lengths), device=hardware.device)
     with _recording(learner) as results["gradients"]:
         for step in range(2):

@@ -71,13 +71,16 @@ class Ranks:
             dist.all_reduce(tensor)
         return tensor
 
-    def share(self, costs: Sequence[int]) -> list[int]:
-        """The indices that fall to this rank when each item, dearest first, goes to the least loaded."""
-        loads, mine = [(0, rank) for rank in range(self.size)], []
+    def share(self, costs: Sequence[int], together: int = 1) -> list[int]:
+        """The indices that fall to this rank when each item, dearest first, goes to the least loaded.
+
+        Groups of `together` neighbouring ranks get the same share.
+        """
+        loads, mine = [(0, rank) for rank in range(self.size // together)], []
         for index in sorted(range(len(costs)), key=lambda index: -costs[index]):
             load, rank = loads[0]
             heapq.heapreplace(loads, (load + costs[index], rank))
-            if rank == self.rank:
+            if rank == self.rank // together:
                 mine.append(index)
         return sorted(mine)
 

@@ -19,7 +19,7 @@ from termrise.launch.sizing.shape import read_shape
 from termrise.training.algorithms.batch import Batch
 from termrise.training.models.actor import Actor, load_actor, load_model
 from termrise.training.models.hardware import Hardware, open_hardware
-from termrise.training.models.packing import Packer
+from termrise.training.models.packing import Packer, Sample
 from termrise.training.rollout.episode import Segment
 from termrise.training.rollout.sampler import Request
 from termrise.training.samplers.in_process import InProcessSampler
@@ -71,7 +71,7 @@ class Check:
         """Packs that share prefixes, against transformers' own forward pass on each segment."""
         segments = [as_episode(parts).segments[0] for parts in _turns(self.tokens // 4, 4)]
         model = load_actor(self.name, self.hardware, ModelConfig(name=self.name))
-        (pack,) = Packer(self.tokens, self.hardware.device)([(s.ids, s.generated) for s in segments])
+        (pack,) = Packer(self.tokens, self.hardware.device)([Sample.of(*((s.ids, s.generated) for s in segments))])
         packed = Actor(model, self.hardware)(pack)[0][pack.places.argsort()]
         ours = torch.autograd.grad(packed.sum(), list(model.parameters()))
         model.set_attn_implementation("sdpa")
@@ -90,7 +90,10 @@ class Check:
     def sampler(self):
         """The log-probs that the sampler reports, against the trainer's for the same tokens."""
         model = load_model(self.name, self.hardware.dtype).to(self.hardware.device)
-        sampler, prompts = InProcessSampler(model, 4 * self.tokens, False), [p[0] for p in _turns(self.tokens // 8, 8)]
+        sampler, prompts = (
+            InProcessSampler(model, 4 * self.tokens, False, self.hardware.fp32_head),
+            [p[0] for p in _turns(self.tokens // 8, 8)],
+        )
 
         async def sample():
             requests = (Request(prompt, 32, frozenset(), 1.0, 1.0, n, n) for n, prompt in enumerate(prompts))

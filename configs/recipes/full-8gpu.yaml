@@ -21,6 +21,7 @@ vllm: {replicas: 2}
 stages:
   - &rsr
     kind: rsr
+    sft: {batch_tokens: 393216}  # two packs for each rank
   - kind: rpr
     tasks_per_step: 128
     max_staleness: 1

@@ -5,9 +5,9 @@ cluster: {nodes: 16, gpus_per_node: 8, gpu_memory_gib: 140}
 model:
   name: Qwen/Qwen3.5-27B
   device: cuda
-  activations: offload
-  micro_batch_tokens: 65536
-parallel: {strategy: zero3, mlp_tiles: 16}
+  activations: recompute
+  micro_batch_tokens: 262144
+parallel: {strategy: zero3, sequence_parallel: 4, mlp_tiles: 4}
 tasks: {path: [], validation_share: 0.05}
 sandbox: {command_timeout_s: 600}  # a step waits for all of its episodes
 rollout:
@@ -24,6 +24,7 @@ stages:
   - &rsr
     kind: rsr
     discovery: {attempts: 14598}
+    sft: {batch_tokens: 4194304}  # a pack for each group of four ranks
   - kind: rpr
     reward: fdr
     max_staleness: 1

@@ -25,6 +25,7 @@ NO_NETWORK = re.compile(
     r"|E: Unable to locate package|error: Failed to (?:fetch|download)|[Nn]etwork (?:was|connectivity is) disabled"
     r"|Network is unreachable|getaddrinfo (?:EAI_AGAIN|ENOTFOUND)"
 )
+_NO_PIP = re.compile(r"No module named '?pip\b|\bpip3?: (?:command )?not found")
 _NOT_INSTALLED = re.compile(
     r"\b(?:uv|uvx|pip3?|pytest|python3?|npm|npx|node): (?:command )?not found|No module named '?pytest"
     r"|Failed to spawn: `pytest`|No interpreter found for Python [\d.]+"
@@ -111,7 +112,7 @@ def _as_scripted(run: TestRun, output: str, evidence: Evidence, step: Step, conf
     has_reward = "reward.txt" in run.logs or "reward.json" in run.logs
     if step.report == "pytest":  # Terminal-Bench 1 asks for no failure in the summary, and Harbor for exit status 0
         if run.exit_code == 0 and not ran:
-            return _installer_failure(output, ran) or _error("the verifier's summary holds no results")
+            return _installer_failure(output, ran, step) or _error("the verifier's summary holds no results")
         rewards = {key: float(run.exit_code == 0 and not evidence.count("failed"))}
     elif run.exit_code and not has_reward and _STOPS_AT_FAILURE.search(step.tests.shell_text):
         rewards = {key: 0.0}  # such a script never comes to write its 0
@@ -120,7 +121,7 @@ def _as_scripted(run: TestRun, output: str, evidence: Evidence, step: Step, conf
             rewards = _rewards(run.logs, step, key)
         except ValueError as error:
             said = output.strip()[-300:]
-            return _installer_failure(output, ran) or _error(
+            return _installer_failure(output, ran, step) or _error(
                 f"{error}; its output ends: {said}" if said else str(error)
             )
     success = rewards[key] >= config.pass_threshold
@@ -130,7 +131,7 @@ def _as_scripted(run: TestRun, output: str, evidence: Evidence, step: Step, conf
         reason = f"the verifier gave {rewards[key]:g}"
         if step.report == "pytest" and not ran:
             reason += f" before any test ran; its output ends: {output.strip()[-200:]}"
-        return _installer_failure(output, ran) or Grade(Verdict("fail", reason=reason), rewards)
+        return _installer_failure(output, ran, step) or Grade(Verdict("fail", reason=reason), rewards)
     if not ran and ("test session starts" in output or " --ctrf" in step.tests.shell_text):
         return _error("pytest ended before its tests did")
     return Grade(Verdict("pass"), rewards)
@@ -172,7 +173,9 @@ def _error(reason: str) -> Grade:
     return Grade(Verdict("error", reason=reason))
 
 
-def _installer_failure(output: str, ran: bool) -> Grade | None:
+def _installer_failure(output: str, ran: bool, step: Step) -> Grade | None:
+    if _NO_PIP.search(output) and re.search(r"\bpip3?\b", step.instruction):  # the agent was to mend or install it
+        return None
     if ran or not (cause := NO_NETWORK.search(output) or _NOT_INSTALLED.search(output)):
         return None
     line = output[output.rfind("\n", 0, cause.start()) + 1 :].partition("\n")[0].strip()[:200]

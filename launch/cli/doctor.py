@@ -68,7 +68,7 @@ def _show_finding(name: str, finding: Finding, as_json: bool) -> None:
 
 
 def _pilot(recipe: Recipe, sources: Sources, count: int, as_json: bool) -> None:
-    from ..doctor.machine import nearest_existing
+    from ..sizing.disk import nearest_existing
 
     # Beside the run, where every rank and server can see it, and where saving takes as long as it will.
     beside = nearest_existing(Path(recipe.run.dir).expanduser().resolve().parent)
@@ -86,7 +86,8 @@ def _pilot(recipe: Recipe, sources: Sources, count: int, as_json: bool) -> None:
 
 
 def _show_projection(recipe: Recipe, sources: Sources, pilot: "Pilot", as_json: bool) -> None:
-    from ..doctor.machine import amount, room_for
+    from ..doctor.machine import amount
+    from ..sizing.disk import room_for
     from ..sizing.projection import assumptions, peak_bytes, project
 
     rows, assumed = project(recipe, sources, pilot), list(assumptions(recipe, pilot))

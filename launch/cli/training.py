@@ -29,7 +29,7 @@ def train(
     from ...training.data.preview import preview
     from ...training.runner.checks import check_recipe, require_stages
     from ..api import run_training
-    from ..sizing.report import describe_memory
+    from ..sizing.fit import check_fit, described_machine
 
     recipe = load_recipe(source, overrides or ())
     try:
@@ -41,7 +41,9 @@ def train(
         tasks = preview(recipe, sources)
         for _, item in tasks.skipped:
             say(f"skipped {item.name}: {item.reason}")
-        print(dump_recipe(recipe) + redact(describe_plan(recipe, tasks, describe_memory(recipe))))
+        fit = check_fit(recipe, described_machine(recipe))
+        print(dump_recipe(recipe) + redact(describe_plan(recipe, tasks, fit.lines)))
+        fit.require(recipe.cluster)
         return
     with start_ranks(recipe, nodes, meet_at) as hardware:
         from ...training.stopping import Stopped

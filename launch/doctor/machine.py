@@ -11,16 +11,15 @@ from pathlib import Path
 
 from ...configs.errors import UserError
 from ...configs.sandbox import SandboxConfig
-from ...configs.scale import ClusterConfig
 from ...configs.schema import Recipe
 from ...envs.attempts.attempt import check_kind
 from ...envs.runtime.engines import docker_problem
 from ...envs.sandbox.choice import bubblewrap_problem
 from ...envs.sandbox.probe import require_sandbox
 from ...training.samplers.requirements import check_installed, ranks_per_node
-from ..sizing.disk import estimate_sizes, weight_bytes
+from ..sizing.disk import estimate_sizes, nearest_existing, room_for, weight_bytes
+from ..sizing.fit import check_fit, this_machine
 from ..sizing.memory import GIB
-from ..sizing.report import describe_memory
 from ..sizing.shape import Shape
 from .findings import BAD_INPUT, Finding
 
@@ -82,10 +81,10 @@ def gpus(recipe: Recipe, shape: Shape | None) -> Finding:
     detail = f"{count} ({', '.join(dict.fromkeys(map(torch.cuda.get_device_name, range(count))))}), {ranks} to train"
     if not shape:
         return Finding("ok", detail)
-    lines = describe_memory(recipe.model_copy(update={"cluster": ClusterConfig(nodes=recipe.cluster.nodes)}))
-    if faults := [line.strip() for line in lines if "CANNOT FIT" in line]:
-        return Finding("warning", f"{detail}; by estimate, the longest episode does not fit", "\n".join(faults))
-    return Finding("ok", f"{detail}; by estimate, it {lines[-1].strip()}")
+    if faults := check_fit(recipe, this_machine(recipe, recipe.cluster.nodes)).faults:
+        detail += "; by estimate, the run does not fit"
+        return Finding("failed" if recipe.cluster.check_fit else "warning", detail, "\n".join(faults))
+    return Finding("ok", f"{detail}; by estimate, the run fits")
 
 
 def deepspeed(recipe: Recipe) -> Finding:
@@ -131,16 +130,6 @@ def disk(recipe: Recipe, shape: Shape | None, has_run: bool) -> Finding:
     if scratch < recipe.sandbox.storage_mb * 2**20:
         return Finding("warning", detail, "one sandbox may take sandbox.storage_mb; set TMPDIR to a larger local disk")
     return Finding("ok", detail)
-
-
-def room_for(run: Path) -> int:
-    """What is free, and what a run that is resumed has written already."""
-    written = sum(file.stat().st_size for file in run.glob("stages/*/*/*.safetensors"))
-    return shutil.disk_usage(nearest_existing(run)).free + written
-
-
-def nearest_existing(path: Path) -> Path:
-    return next(place for place in (path, *path.parents) if place.exists())
 
 
 def amount(size: float) -> str:

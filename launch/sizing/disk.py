@@ -1,6 +1,8 @@
 """The disk that a run's models and checkpoints take, in bytes."""
 
+import shutil
 from dataclasses import dataclass
+from pathlib import Path
 
 from ...configs.schema import Recipe
 from ...configs.stages import RprConfig, StageConfig
@@ -61,3 +63,13 @@ def weight_bytes(recipe: Recipe, sizes: Sizes) -> tuple[float, float]:
         kept += model_bytes(stage, sizes)
         peak = max(peak, kept + checkpoints_at_peak(recipe) * checkpoint_bytes(stage, sizes))
     return kept, peak
+
+
+def room_for(run: Path) -> int:
+    """What is free, and what a run that is resumed has written already."""
+    written = sum(file.stat().st_size for file in run.glob("stages/**/*.safetensors"))
+    return shutil.disk_usage(nearest_existing(run)).free + written
+
+
+def nearest_existing(path: Path) -> Path:
+    return next(place for place in (path, *path.parents) if place.exists())

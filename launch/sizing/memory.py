@@ -6,24 +6,30 @@ from ...configs.stages import RprConfig
 from .shape import Shape
 
 GIB = 2**30
-_RUNTIME = 3 * GIB  # CUDA's context, communication buffers and fragmentation
+# DeepSpeed's defaults, in values: each model's bucket of gradients, and the weights that ZeRO-3 keeps gathered.
+ZERO_BUCKET, ZERO_GATHERED = 5e8, 1e9
+_RUNTIME = 3 * GIB  # CUDA's context, NCCL's buffers and fragmentation
+_LOGIT_COPIES = 5  # in fp32, of one chunk, during its backward pass
 
 
 def trainer_bytes(recipe: Recipe, shape: Shape, ranks: int) -> dict[str, float]:
     """For each GPU that trains, by part."""
     size, tokens = _value_bytes(recipe), _pack_tokens(recipe, shape)
     kept = {"keep": shape.layers * layer_activations(shape, size), "recompute": _layer_inputs(recipe, shape)}
-    # Going back through one layer holds its activations and some of their gradients.
-    working = 1.5 * layer_activations(shape, size, recipe.parallel.mlp_tiles)
+    # The backward pass is in the head or in one layer. A layer holds its activations and some of their gradients.
+    in_layer = tokens * 1.3 * layer_activations(shape, size, recipe.parallel.mlp_tiles)
+    in_head = _LOGIT_COPIES * 4 * shape.vocabulary * min(tokens, GPU_LOGIT_ROWS) + 20 * tokens * shape.width
+    if not (recipe.model.lora or recipe.model.freeze_embeddings):
+        in_head += 4 * shape.embedding  # its gradient is summed over the chunks in fp32
     parts = {
         "weights and optimisers": sum(_model_bytes(recipe, shape, ranks)),
-        "activations": tokens * (kept.get(recipe.model.activations, 0) + working),
-        "logits": 4 * shape.vocabulary * 4 * min(tokens, GPU_LOGIT_ROWS),
+        "activations": tokens * kept.get(recipe.model.activations, 0),
+        "backward pass": max(in_layer, in_head),
         "runtime": _RUNTIME,
     }
     if recipe.rollout.sampler == "in-process":
         cache = max(recipe.rollout.cache_tokens, _context_tokens(recipe, shape))
-        parts["sampler"] = size * (shape.parameters + cache * (shape.cache_values + shape.width))
+        parts["sampler"] = _sampler_bytes(recipe, shape) + size * cache * (shape.cache_values + shape.width)
     return parts
 
 
@@ -38,14 +44,27 @@ def idle_trainer_bytes(recipe: Recipe, shape: Shape, ranks: int) -> float:
     return _RUNTIME + (_model_bytes(recipe, shape, ranks)[0] if recipe.parallel.strategy == "zero3" else 0)
 
 
-def offloaded_activation_bytes(recipe: Recipe, shape: Shape) -> float:
-    """Host memory, for each rank."""
-    return _pack_tokens(recipe, shape) * _layer_inputs(recipe, shape) if recipe.model.activations == "offload" else 0
+def host_bytes(recipe: Recipe, shape: Shape, ranks: int, has_gpus: bool) -> float:
+    """For each rank: what it offloads. On a CPU it is only the models, which are certain however short episodes are."""
+    parallel = recipe.parallel
+    resident = parallel.model_copy(update={"offload": "none", "offload_idle": False})
+    whole = _model_bytes(recipe.model_copy(update={"parallel": resident}), shape, ranks)[0]
+    if not has_gpus:
+        return whole + (_sampler_bytes(recipe, shape) if recipe.rollout.sampler == "in-process" else 0)
+    models = whole if parallel.offload_idle else whole - _model_bytes(recipe, shape, ranks)[0]
+    offloads = recipe.model.activations == "offload"
+    return models + (_pack_tokens(recipe, shape) * _layer_inputs(recipe, shape) if offloads else 0)
 
 
 def layer_activations(shape: Shape, size: int, mlp_tiles: int = 1) -> float:
     """What one layer keeps of one token for the backward pass. Norms work in fp32."""
-    return size * (2 * shape.width + 3 * shape.query_width + 4 * shape.mlp_width / mlp_tiles) + 8 * shape.normed_width
+    attention = size * 3 * shape.query_width + 8 * shape.normed_width
+    # The convolution's input, output and activation; the kernel's inputs; and a gated norm, mostly in fp32.
+    recurrence = size * (3 * shape.convolved_width + 7 * shape.recurrent_width) + 16 * (
+        shape.recurrent_width + shape.width
+    )
+    mixer = max(attention, recurrence if shape.recurrent_width else 0)
+    return mixer + size * (2 * shape.width + 4 * shape.mlp_width / mlp_tiles)
 
 
 def _model_bytes(recipe: Recipe, shape: Shape, ranks: int) -> tuple[float, float]:
@@ -68,7 +87,7 @@ def _model_bytes(recipe: Recipe, shape: Shape, ranks: int) -> tuple[float, float
         trained, frozen = split(min(1, (critic.layers or shape.layers) / shape.layers), shape.embedding)
         models.append((trained, 0 if lora else frozen))
     if any(stage.kl_coef for stage in rprs):
-        models.append((0, shape.parameters))
+        models.append((0, 0 if _shares_frozen(recipe) else shape.parameters))
 
     if parallel.strategy == "ddp":
         held = [12 * trained + (size if lora else 4) * frozen for trained, frozen in models]
@@ -79,8 +98,17 @@ def _model_bytes(recipe: Recipe, shape: Shape, ranks: int) -> tuple[float, float
         weights = 0 if parallel.offload == "all" else size / (ranks if parallel.strategy == "zero3" else 1)
         state = 16 / ranks if parallel.offload == "none" else 0  # fp32 master, two moments and the gradient
         held = [weights * (trained + frozen) + state * trained for trained, frozen in models]
-        passing = (size + 4) * shape.embedding + size * min(shape.layer_parameters, 1e9)  # gathered, or in buckets
+        gathered = shape.embedding + min(shape.layer_parameters, ZERO_GATHERED) if parallel.strategy == "zero3" else 0
+        passing = size * (gathered + len(models) * ZERO_BUCKET)
     return max(held) if parallel.offload_idle else sum(held), passing
+
+
+def _shares_frozen(recipe: Recipe) -> bool:
+    return bool(recipe.model.lora) and recipe.parallel.strategy == "ddp" and not recipe.parallel.offload_idle
+
+
+def _sampler_bytes(recipe: Recipe, shape: Shape) -> float:
+    return 0 if _shares_frozen(recipe) else _value_bytes(recipe) * shape.parameters
 
 
 def _layer_inputs(recipe: Recipe, shape: Shape) -> float:
@@ -96,5 +124,6 @@ def _context_tokens(recipe: Recipe, shape: Shape) -> int:
     return min(recipe.rollout.max_context_tokens, shape.max_tokens or recipe.rollout.max_context_tokens)
 
 
-def _pack_tokens(recipe: Recipe, shape: Shape) -> int:
-    return max(recipe.model.micro_batch_tokens, _context_tokens(recipe, shape))
+def _pack_tokens(recipe: Recipe, shape: Shape) -> float:
+    """Those that one rank holds."""
+    return max(recipe.model.micro_batch_tokens, _context_tokens(recipe, shape)) / recipe.parallel.sequence_parallel

@@ -24,6 +24,12 @@ class Shape:
     """Over all layers."""
     tied: bool
     max_tokens: int | None
+    heads: int
+    shares_prefixes: bool
+    convolved_width: int = 0
+    """Of a hybrid's recurrent layers: the queries, keys and values."""
+    recurrent_width: int = 0
+    """And their values alone."""
 
     @property
     def embedding(self) -> int:
@@ -61,6 +67,7 @@ def shape_of(published: dict[str, Any]) -> Shape:
     recurrent = config.get("layer_types", []).count("linear_attention")
     gates = 1 if recurrent else 0  # the hybrids' attention has an output gate
     mixers = (layers - recurrent) * width * ((2 + gates) * query + 2 * key)
+    keys = values = 0
     if recurrent:
         keys, values = (config[f"linear_num_{x}_heads"] * config[f"linear_{x}_head_dim"] for x in ("key", "value"))
         mixers += recurrent * width * (2 * keys + 3 * values)
@@ -81,4 +88,16 @@ def shape_of(published: dict[str, Any]) -> Shape:
         layer_parameters=mixers + layers * 3 * width * stored,
         tied=config.get("tie_word_embeddings", False),
         max_tokens=config.get("max_position_embeddings"),
+        heads=heads,
+        shares_prefixes=_shares_prefixes(config),
+        convolved_width=2 * keys + values,
+        recurrent_width=values,
     )
+
+
+def _shares_prefixes(config: dict[str, Any]) -> bool:
+    """What `enable_packing` will find once the model is loaded."""
+    slides = config.get("sliding_window") and config.get("use_sliding_window", True)
+    kinds = set(config.get("layer_types", ["sliding_attention"] if slides else [])) - {"full_attention"}
+    kinds -= {"linear_attention"} if config.get("model_type", "").startswith("qwen3_5") else set()
+    return not (kinds or config.get("attn_logit_softcapping") or config.get("kv_lora_rank"))

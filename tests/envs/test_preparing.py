@@ -321,11 +321,14 @@ def test_a_verifiers_packages_are_fetched_with_the_variables_that_the_task_sets(
 
 @pytest.mark.boxes("overlay")
 def test_a_task_whose_pip_is_broken_on_purpose_is_graded_by_whether_it_was_mended(box, make_task):
-    pip = "/usr/lib/python3/dist-packages/pip"
+    pip, run = "/usr/lib/python3/dist-packages/pip", "pip install pytest==8.4.1\npython3 -m pytest /tests/test_it.py"
     files = {
-        "environment/Dockerfile": f"FROM a\nRUN mv {pip} /opt/pip\nWORKDIR /app",
-        "tests/test.sh": "pip install idna==3.7 && python3 -c 'import idna'; echo $((! $?)) > /logs/verifier/reward.txt",
+        "instruction.md": "I cannot install packages with pip. Mend it.",
+        "environment/Dockerfile": f"FROM a\nRUN mv {pip} /opt/pip && rm -r {pip[:-3]}*pytest*\nWORKDIR /app",
+        "tests/test.sh": f"{run}\necho $((! $?)) > /logs/verifier/reward.txt",
+        "tests/test_it.py": "def test_it():\n    import pip",
+        "solution/solve.sh": f"mv /opt/pip {pip}",
     }
     config = box.config(task := make_task(files))
     verdicts = [asyncio.run(play(task, config, script=script))[0] for script in ("true", f"mv /opt/pip {pip}")]
-    assert [verdict.outcome for verdict in verdicts] == ["fail", "pass"]
+    assert [verdict.outcome for verdict in verdicts] == ["fail", "pass"], verdicts

@@ -47,9 +47,9 @@ def environment(folder, base="debian:12"):
     return folder
 
 
-def import_rows(folder, keys, base="debian:12"):
+def import_rows(folder, keys):
     rows = [TableRow(number, *ROWS[key]) for number, key in enumerate(keys, 1)]
-    results = Importer(environment(folder / "env", base), folder / "out", HOST).run(rows, lambda: None)
+    results = Importer(environment(folder / "env"), folder / "out", HOST).run(rows, lambda: None)
     return dict(zip(keys, results, strict=True))
 
 
@@ -241,5 +241,7 @@ def test_the_command_imports_a_table_and_keeps_what_is_there(cli, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize(("agent", "reward"), [("oracle", 1), ("nop", 0)])
 def test_real_harbor_runs_imported_tasks(engine, tmp_path, agent, reward):
-    import_rows(tmp_path, ["list", "remove"], BASE)
+    import_rows(tmp_path, ["list", "remove"])
+    for dockerfile in tmp_path.glob("out/*/environment/Dockerfile"):
+        dockerfile.write_text(dockerfile.read_text().replace("debian:12", BASE))
     assert [trial.reward for trial in harbor_trials(tmp_path / "out", agent, engine)] == [reward] * 2

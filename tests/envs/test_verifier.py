@@ -138,9 +138,9 @@ def test_a_verifier_that_breaks_by_itself_is_an_error(box, make_task, test):
     assert box.grade(task, "echo done > out.txt").outcome == "error"
 
 
-@pytest.mark.parametrize("sabotage", ["mkfifo out.txt", "cd /; rm -r /app", "truncate -s 2G a b c"])
+@pytest.mark.parametrize("sabotage", ["mkfifo out.txt", "cd /; rm -r /app", "truncate -s 64M a b c"])
 def test_a_verifier_that_the_agent_breaks_is_a_failure(box, make_task, sabotage):
-    verdict = box.grade(make_task({"task.toml": "[verifier]\ntimeout_sec = 1"}), sabotage)
+    verdict = box.grade(make_task({"task.toml": "[verifier]\ntimeout_sec = 1"}), sabotage, storage_mb=64)
     assert verdict.outcome == "fail"
     assert "broke the verifier" in verdict.reason
 

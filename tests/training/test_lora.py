@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import peft
 import pytest
 import torch
@@ -7,11 +9,13 @@ from termrise.configs.errors import UserError
 from termrise.configs.model import ModelConfig
 from termrise.configs.scale import LoraConfig
 from termrise.training.algorithms.batch import Batch
-from termrise.training.models.actor import load_actor, write_actor
+from termrise.training.models.actor import load_actor, load_model, write_actor
 from termrise.training.models.critic import Critic
 from termrise.training.models.packing import Packer
 from termrise.training.models.weights import Weights
-from tiny_models import actor_from, disturb, logprob_gaps
+from termrise.training.samplers.adapted import AdaptedSampler
+from termrise.training.samplers.in_process import InProcessSampler
+from tiny_models import actor_from, disturb, logprob_gaps, sampled_episodes
 
 EPISODES = [episode([5, 6, 7], [8, 9])]
 
@@ -63,3 +67,22 @@ def test_a_merge_in_bf16_keeps_a_small_update(size, cpu):
     change = first.float() - base
     assert (first.dtype, torch.equal(first, second), bool(change.any())) == (torch.bfloat16, True, size > 0)
     assert float((change * update).sum()) == pytest.approx(float(update.square().sum()), rel=0.03)
+
+
+def test_the_sampler_shares_the_frozen_weights_and_evaluates_the_merged_model(tiny_folder, tokenizer, cpu, tmp_path):
+    config, bf16 = ModelConfig(name=str(tiny_folder), lora=LoraConfig()), replace(cpu, dtype=torch.bfloat16)
+    sampler, actor = AdaptedSampler(config.name, config, bf16, 64, False), load_actor(config.name, bf16, config)
+    of_sampler = {parameter.data_ptr() for parameter in sampler._model.parameters()}
+    assert all((parameter.data_ptr() in of_sampler) != parameter.requires_grad for parameter in actor.parameters())
+
+    def logprobs(sampler):
+        return sampled_episodes(sampler, [[5, 6, 7]])[0].replies[0].logprobs.tolist()
+
+    disturb(actor)
+    sampler.load(Weights(actor, cpu.ranks), 1)
+    write_actor(Weights(actor, cpu.ranks), tokenizer, tmp_path, {})
+    adapted = logprobs(sampler)
+    with sampler.as_saved(str(tmp_path)):
+        merged = logprobs(sampler)
+    assert merged == logprobs(InProcessSampler(load_model(str(tmp_path), torch.bfloat16), 64, False))
+    assert logprobs(sampler) == adapted != merged

@@ -108,7 +108,7 @@ def test_recomputing_keeps_only_each_layers_input(tiny_folder, cpu):
         actor, sizes = Actor(actor_from(tiny_folder, cpu), cpu, activations=activations), []
         (minibatch,) = batch_of([episode([5] * 300, [6])]).minibatches(1)
         with torch.autograd.graph.saved_tensors_hooks(lambda t: sizes.append(t.numel()) or t, lambda t: t):
-            actor(minibatch.packs[0])
+            actor(next(iter(minibatch.packs)))
         return sum(size for size in sizes if size % 300 == 0)
 
     assert kept("keep") > 5 * kept("recompute")
@@ -123,7 +123,7 @@ def test_logits_are_made_only_for_generated_tokens_in_chunks_with_the_plain_grad
     rng, rows, trained = random.Random(0), [], [tiny.lm_head.weight, tiny.model.norm.weight]
     long = episode(rng.choices(range(99), k=400), rng.choices(range(99), k=600))
     expected = plain_logprobs(tiny, long.segments[0])
-    monkeypatch.setattr("termrise.training.models.scoring.linear", counted)
+    monkeypatch.setattr("termrise.training.models.architecture.linear", counted)
     ours = Actor(tiny, cpu)(next(batch_of([long]).minibatches(1)).packs[0])[0]
     torch.testing.assert_close(ours, expected, atol=1e-4, rtol=1e-4)
     assert rows == [128] * 4 + [88]

@@ -24,11 +24,17 @@ ZERO = {
     "bf16": ("llama", {"model": RECOMPUTE | {"precision": "bf16"}, "parallel": {"mlp_tiles": 2}}),
     "bf16-lora": ("llama", {"model": LORA | RECOMPUTE | {"precision": "bf16"}}),
 }
+SPLIT = {"sequence_parallel": 2}
+SEQUENCES = {
+    "split": ("llama", {"parallel": SPLIT}),
+    "split-one-key": ("qwen2", {"model": LORA | {"activations": "offload"}, "parallel": SPLIT | {"mlp_tiles": 2}}),
+    "split-hybrid": ("qwen3_5", {"model": RECOMPUTE, "parallel": SPLIT}),
+}
 IDLE = ("lora", "hybrid", "offloaded")
 CASES = {
     "ddp": EVERYWHERE,
-    "zero2": EVERYWHERE | ZERO,
-    "zero3": EVERYWHERE | ZERO | {"all-offloaded": ("llama", {"parallel": {"offload": "all"}})},
+    "zero2": EVERYWHERE | ZERO | {"split": SEQUENCES["split"]},
+    "zero3": EVERYWHERE | ZERO | SEQUENCES | {"all-offloaded": ("llama", {"parallel": {"offload": "all"}})},
 }
 MARKS = {"ddp": (), "zero2": pytest.mark.integration, "zero3": (pytest.mark.integration, pytest.mark.slow)}
 

@@ -13,7 +13,9 @@ def contents(folder):
     return {key: value for part in folder.iterdir() for key, value in Shards(Ranks()).load(part).items()}
 
 
-@pytest.mark.parametrize("strategies", [["ddp"], pytest.param(["zero2", "zero3"], marks=pytest.mark.integration)])
+@pytest.mark.parametrize(
+    "strategies", [["ddp"], pytest.param(["zero2", "zero3", "zero3-kept"], marks=pytest.mark.integration)]
+)
 def test_several_ranks_go_on_from_one_ranks_checkpoint_and_each_writes_its_share(strategies, launch, tmp_path):
     model, first = save_tiny("llama", tmp_path / "model"), tmp_path / "first/stepped"
     resharding.go_on(model, "ddp", None, first.parent)

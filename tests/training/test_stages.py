@@ -9,7 +9,9 @@ import torch
 from scripted import chat_server, read_lines
 from stages import EXIT, GOOD, LEAKY, RUNBOOK, SOLVE, changed, run, solver
 from termrise.configs.errors import MachineError
+from termrise.envs.storage import append_records
 from termrise.training.rollout.template import ChatTemplate
+from termrise.training.stages.sft.examples import read_samples
 from termrise.training.stages.sft.trainer import fine_tuned
 
 
@@ -127,7 +129,9 @@ def test_sft_cuts_nothing_and_has_the_plain_loss(make_context, tiny):
     rows = [{"input_ids": ids, "labels": [-100] * (len(ids) - n) + ids[-n:]} for ids, n in ((long, 1), (short, 3))]
     losses = [copy.deepcopy(tiny)(**{k: torch.tensor([v]) for k, v in row.items()}).loss.item() for row in rows]
     context = make_context(rsr())
-    with fine_tuned(tiny, rows, context.recipe.stages[0].sft, context):
+    append_records(context.folder / "sft.jsonl", rows)
+    samples = read_samples(context.folder / "sft.jsonl")
+    with fine_tuned(tiny, samples, context.recipe.stages[0].sft, context):
         (row,) = read_lines(context.folder / "metrics.jsonl")
     assert row["loss"] == pytest.approx((losses[0] + 3 * losses[1]) / 4, abs=1e-3)
 

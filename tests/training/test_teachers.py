@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 
 import atif
+import numpy as np
 import pyarrow.parquet
 import pytest
 
@@ -14,7 +15,7 @@ from termrise.configs.sandbox import SandboxConfig
 from termrise.envs.logs.rows import read_rows
 from termrise.envs.logs.write_atif import to_atif
 from termrise.envs.trajectory import Handoff, Turn, Verdict
-from termrise.training.stages.sft.examples import ExampleFile, example
+from termrise.training.stages.sft.examples import read_samples
 
 END = "<|im_end|>"
 CHAT = [{"role": "user", "content": "Say é."}, {"role": "assistant", "content": "é"}]
@@ -84,9 +85,9 @@ def test_a_trajectory_becomes_the_tokens_of_its_own_episode(sft, play, tokenizer
     tokenizer, settings = with_template(tokenizer, "qwen3"), {"protocol": "terminus-2", "thinking": thinking}
     answers = [typing("echo done > out.txt\n"), *[typing(done=True)] * 2]
     episode, _ = play([f"<think>\nHm.\n</think>\n\n{text}{END}" for text in answers], tokenizer=tokenizer, **settings)
-    rows, _, _ = sft([episode.atif("m")], tokenizer=tokenizer, rollout=settings)
-    stored = ExampleFile(tmp_path / "sft.jsonl")
-    assert [stored[index] for index in range(len(rows))] == list(map(example, episode.segments))
+    sft([episode.atif("m")], tokenizer=tokenizer, rollout=settings)
+    (stored,) = read_samples(tmp_path / "sft.jsonl")
+    np.testing.assert_equal(list(stored.read()), [(segment.ids, segment.generated) for segment in episode.segments])
 
 
 def test_each_call_of_a_step_keeps_its_own_output(sft, play, tokenizer):

@@ -1,4 +1,4 @@
-"""A step's episodes, as flat tensors over their generated tokens. Every rank holds all, and computes its share."""
+"""A step's episodes. Every rank has a few numbers for each generated token, and reads only its share of the tokens."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 
 from ...configs.errors import MachineError, UserError
-from ..models.packing import Pack, Packer
+from ..models.packing import Pack, Packer, Packs, Sample
 from ..rollout.episode import Episode
 
 
 @dataclass(frozen=True)
 class Minibatch:
-    packs: list[Pack]
+    packs: Packs
     tokens: slice
     """Its part of the batch's flat tensors."""
     weights: Tensor
@@ -28,20 +28,25 @@ class Batch:
         self.episodes, self._packer, self.ranks = episodes, packer, packer.ranks
         self.rewards = torch.tensor(rewards, dtype=torch.float64)
         self.group_sizes = [len(list(group)) for _, group in groupby(e.trajectory.task for e in episodes)]
-        self.turn_lengths = [[sum(len(span.ids) for span in spans) for _, spans in e.turns] for e in episodes]
+        self.turn_lengths = [list(episode.counts.replies) for episode in episodes]
         self.lengths = [sum(turns) for turns in self.turn_lengths]
-        replies = [span for episode in episodes for span in episode.replies]
-        self.sampler_logprobs = torch.from_numpy(np.concatenate([span.logprobs for span in replies])).to(packer.device)
-        self.versions = torch.from_numpy(np.concatenate([span.versions for span in replies])).to(packer.device)
+        self._samples = list(map(sample_of, episodes))
+        starts = [0, *accumulate(self.lengths)]
+        logprobs, versions = np.zeros(starts[-1], np.float32), np.zeros(starts[-1], np.int32)
+        for index in self.ranks.share([sample.tokens for sample in self._samples]):
+            replies, own = episodes[index].replies, slice(starts[index], starts[index + 1])
+            logprobs[own] = np.concatenate([span.logprobs for span in replies])
+            versions[own] = np.concatenate([span.versions for span in replies])
+        self.sampler_logprobs = self.ranks.sum(torch.from_numpy(logprobs).to(packer.device))
+        self.versions = self.ranks.sum(torch.from_numpy(versions).to(packer.device))
 
     def minibatches(self, count: int) -> Iterator[Minibatch]:
         """Runs of neighbouring episodes, which keeps rollouts of one task, and their shared prompt, together."""
         for indices in np.array_split(range(len(self.episodes)), min(count, len(self.episodes))):
             first, end = indices[0], indices[-1] + 1
-            segments = [(s.ids, s.generated) for episode in self.episodes[first:end] for s in episode.segments]
             tokens = slice(sum(self.lengths[:first]), sum(self.lengths[:end]))
             weights = episode_mean_weights(self.lengths[first:end], len(indices))
-            yield Minibatch(self._packer(segments), tokens, weights.to(self._packer.device))
+            yield Minibatch(self._packer(self._samples[first:end]), tokens, weights.to(self._packer.device))
 
     def at_turns(self, values: Tensor) -> Iterator[list[float | None]]:
         """values [tokens] -> for each episode, the value before each turn's reply. A summary's calls are no turns."""
@@ -57,11 +62,16 @@ class Batch:
     def predict(self, model: Callable[[Pack], Tensor]) -> Tensor:
         """A model's output for every generated token, [tokens]."""
         result = torch.zeros_like(self.sampler_logprobs)
-        for pack in self._packer([(s.ids, s.generated) for episode in self.episodes for s in episode.segments]):
+        for pack in self._packer(self._samples):
             output = model(pack)
             if not pack.filler:
                 result[pack.places] = output
         return self.ranks.sum(result)
+
+
+def sample_of(episode: Episode) -> Sample:
+    counts = episode.counts
+    return Sample(counts.distinct, sum(counts.replies), lambda: ((s.ids, s.generated) for s in episode.segments))
 
 
 def episode_mean_weights(lengths: Sequence[int], episodes: int) -> Tensor:

@@ -8,8 +8,8 @@ from statistics import fmean
 
 from transformers import PreTrainedModel
 
-from ...configs.model import ModelConfig
 from ...configs.plugins import ESTIMATOR, Plugin
+from ...configs.schema import Recipe
 from ...configs.stages import RprConfig
 from ..models.actor import Actor
 from ..models.critic import Critic
@@ -30,13 +30,13 @@ class PpoTrainer:
         config: RprConfig,
         load_actor: Callable[[], PreTrainedModel],
         critic: Path | None,
-        settings: ModelConfig,
+        recipe: Recipe,
         hardware: Hardware,
         timed: Callable[[str], AbstractContextManager[None]],
     ) -> None:
         self._config, self._timed, self.model = config, timed, load_actor()
         self._estimator = Plugin(config.advantage, ESTIMATORS, "advantage", ESTIMATOR)
-        self.packer = packer_for(self.model, settings.micro_batch_tokens, hardware)
+        self.packer, settings = packer_for(self.model, recipe, hardware), recipe.model
         self.critic = self._reference = None
         if config.uses_critic:  # first, while the actor's layers are as they were loaded
             if critic:

@@ -77,6 +77,7 @@ def rollouts_for_rigger(rollouts: Rollouts[Any], recipe: Recipe) -> RollOut:
     sampling = Sampling(temperature) if temperature else Sampling(recipe.eval.temperature, recipe.eval.top_p)
 
     def roll_out(wanted: Wanted) -> list[Trajectory]:
-        return [episode.trajectory for episode in rollouts.submit([Job(*each, sampling) for each in wanted]).result()]
+        episodes = rollouts.submit([Job(*each, sampling) for each in wanted]).result()
+        return [episode.read_trajectory() for episode in episodes]
 
     return roll_out

@@ -12,17 +12,22 @@ from torch.utils.checkpoint import checkpoint
 from transformers import GradientCheckpointingLayer
 
 from ...configs.errors import UserError
+from .lora import adapted_layers
+from .offload import Offloader
 
 
 def save_activations(backbone: nn.Module, activations: str, mlp_tiles: int) -> None:
     """Changes the layers in place. transformers' own switch works only in train mode, where dropout is on."""
+    for adapted in adapted_layers(backbone).values():  # autocast would only cast peft's fp32 copy of the input back
+        adapted.cast_input_dtype_enabled = False
     layers = [module for module in backbone.modules() if isinstance(module, GradientCheckpointingLayer)]
     layers = list(dropwhile(lambda layer: not any(p.requires_grad for p in layer.parameters()), layers))
     if activations != "keep":
         if not layers:
             raise UserError(f"model.activations: {type(backbone).__name__} cannot recompute its layers; set it to keep")
+        offloader = Offloader() if activations == "offload" else None
         for layer in layers:
-            layer.forward = partial(_recomputed, layer.forward, activations == "offload")
+            layer.forward = partial(_recomputed, layer.forward, offloader)
     if mlp_tiles > 1:
         mlps = [layer.mlp for layer in layers if hasattr(layer, "mlp")]
         if not mlps:
@@ -31,13 +36,14 @@ def save_activations(backbone: nn.Module, activations: str, mlp_tiles: int) -> N
             mlp.forward = partial(_tiled, mlp.forward, mlp, mlp_tiles)
 
 
-def _recomputed(forward: Callable[..., Any], offload: bool, hidden: Tensor, *args: Any, **kwargs: Any) -> Any:
-    """Keeps only the layer's input, in host memory if `offload`."""
+def _recomputed(
+    forward: Callable[..., Any], offloader: Offloader | None, hidden: Tensor, *args: Any, **kwargs: Any
+) -> Any:
+    """Keeps only the layer's input, in host memory if there is an offloader."""
     if not torch.is_grad_enabled():
         return forward(hidden, *args, **kwargs)
-    # The reentrant kind is the one that ZeRO-3 and tiling are built for. Pinned memory would be rounded up and
-    # cached for each length of pack, which can take three times as much.
-    with torch.autograd.graph.save_on_cpu() if offload else nullcontext():
+    # The reentrant kind is the one that ZeRO-3 and tiling are built for.
+    with offloader.saving() if offloader else nullcontext():
         return checkpoint(lambda inputs: forward(inputs, *args, **kwargs), _tracked(hidden), use_reentrant=True)
 
 

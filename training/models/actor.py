@@ -25,10 +25,9 @@ from ...configs.errors import UserError
 from ...configs.model import ModelConfig, split_revision
 from ...envs.storage import write_record
 from .activations import save_activations
-from .architecture import freeze_bottom, has_plain_attention, output_logits, text_backbone
-from .attention import PACKED
+from .architecture import enable_packing, freeze_bottom, has_experts, output_logits, text_backbone
 from .hardware import Hardware
-from .lora import add_adapter, load_adapter
+from .lora import add_adapter, load_adapter, share_frozen
 from .packing import Pack
 from .revision import unloadable
 from .scoring import TokenScorer
@@ -55,6 +54,19 @@ def check_kernels(name: str, hardware: Hardware) -> None:
         _log.warning("%s trains very slowly, and in far more memory, without `pip install -e '.[hybrid]'`", name)
 
 
+def check_routing(config: ModelConfig, hardware: Hardware) -> None:
+    """For RPR. A token that the trainer routes otherwise than the sampler did gets the gradient of another policy."""
+    if (
+        hardware.dtype != torch.float32
+        and not config.allow_routing_mismatch
+        and has_experts(load_config(config.source))
+    ):
+        raise UserError(
+            f"model.name: {config.name} is a mixture of experts, and termrise cannot replay the sampler's choice of "
+            "experts in RPR. Set model.precision to fp32, or accept the risk with model.allow_routing_mismatch=true"
+        )
+
+
 def load_tokenizer(name: str) -> PreTrainedTokenizerBase:
     load_config(name)
     return _load(AutoTokenizer, name)
@@ -74,24 +86,30 @@ def load_model(name: str, dtype: torch.dtype) -> PreTrainedModel:
 
 def load_actor(name: str, hardware: Hardware, config: ModelConfig, seed: int = 0) -> PreTrainedModel:
     """`name` is `config.name`, or the folder of an actor that was trained from it. `seed` starts a new adapter."""
-    source = config.source if config.lora else config.source_of(name)
-    with loading_split(hardware):
-        model = load_model(source, hardware.weight_dtype(frozen=bool(config.lora)))
-    if hardware.parallel.strategy != "zero3":
-        _check_logits(model.to(hardware.device), name)
-    backbone = text_backbone(model)
-    if has_plain_attention(model):
-        backbone.set_attn_implementation(PACKED)
     if config.lora:
-        add_adapter(model, config.lora, seed)
-        if name != config.name:
-            load_adapter(model, Path(name) / "adapter")
+        model = load_adapted(name, hardware, config, seed)
     else:
-        model.requires_grad_(False)
-        backbone.requires_grad_(True)
+        with loading_split(hardware):
+            model = load_model(config.source_of(name), hardware.weight_dtype())
+        _place(model, hardware, name).requires_grad_(False)
+        text_backbone(model).requires_grad_(True)
         model.get_input_embeddings().requires_grad_(not config.freeze_embeddings)
         model.get_output_embeddings().requires_grad_(not config.freeze_embeddings)
+    enable_packing(backbone := text_backbone(model), hardware.parallel.sequence_parallel)
     freeze_bottom(backbone, config.freeze_layers)
+    return model
+
+
+def load_adapted(name: str, hardware: Hardware, config: ModelConfig, seed: int = 0) -> PreTrainedModel:
+    """The frozen base model with `name`'s adapter, or with a new one."""
+    assert config.lora
+    with loading_split(hardware):
+        model = load_model(config.source, hardware.dtype)
+    if hardware.parallel.strategy == "ddp" and not hardware.parallel.offload_idle:  # the others move their weights
+        share_frozen(model, hardware.device)
+    add_adapter(_place(model, hardware, name), config.lora, seed)
+    if name != config.name:
+        load_adapter(model, Path(name) / "adapter")
     return model
 
 
@@ -117,7 +135,7 @@ class Actor(nn.Module):
     ) -> None:
         super().__init__()
         self.model, self._hardware = model, hardware
-        self.scorer = TokenScorer(model, temperature, hardware.dtype)
+        self.scorer = TokenScorer(model, temperature, hardware)
         save_activations(text_backbone(model), activations, hardware.parallel.mlp_tiles)
 
     def forward(self, pack: Pack) -> tuple[Tensor, Tensor]:
@@ -125,6 +143,12 @@ class Actor(nn.Module):
         with self._hardware.autocast():
             hidden = pack.hidden_before_generated(text_backbone(self.model))
         return self.scorer(hidden, pack.targets)
+
+
+def _place(model: PreTrainedModel, hardware: Hardware, name: str) -> PreTrainedModel:
+    if hardware.parallel.strategy != "zero3":
+        _check_logits(model.to(hardware.device), name)
+    return model
 
 
 @torch.no_grad()

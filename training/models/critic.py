@@ -12,8 +12,7 @@ from ...configs.model import ModelConfig
 from ...envs.storage import read_record, write_record
 from .activations import save_activations
 from .actor import load_model
-from .architecture import freeze_bottom, has_plain_attention, text_backbone
-from .attention import PACKED
+from .architecture import enable_packing, freeze_bottom, text_backbone
 from .hardware import Hardware
 from .lora import copy_sharing_frozen, load_adapter
 from .packing import Pack
@@ -37,8 +36,7 @@ class Critic(nn.Module):
         if not config.lora:
             backbone.get_input_embeddings().requires_grad_(not config.freeze_embeddings)
         freeze_bottom(backbone, config.freeze_layers)
-        if has_plain_attention(backbone):
-            backbone.set_attn_implementation(PACKED)
+        enable_packing(backbone, hardware.parallel.sequence_parallel)
         save_activations(backbone, config.activations, hardware.parallel.mlp_tiles)
         self.eval()
         if hardware.parallel.strategy != "zero3":

@@ -27,6 +27,7 @@ class Hardware:
     dtype: torch.dtype
     ranks: Ranks = field(default_factory=Ranks)
     parallel: ParallelConfig = field(default_factory=ParallelConfig)
+    fp32_head: bool = False
 
     def __str__(self) -> str:
         alone = self.ranks.size == 1 and self.parallel.strategy == "ddp"
@@ -38,9 +39,9 @@ class Hardware:
         enabled = self.dtype == torch.bfloat16
         return torch.autocast(self.device.type, torch.bfloat16, enabled=enabled, cache_enabled=False)
 
-    def weight_dtype(self, frozen: bool = False) -> torch.dtype:
+    def weight_dtype(self) -> torch.dtype:
         """Trained weights are in fp32, so that small updates survive, unless ZeRO keeps such a copy itself."""
-        return self.dtype if frozen or self.parallel.strategy != "ddp" else torch.float32
+        return self.dtype if self.parallel.strategy != "ddp" else torch.float32
 
 
 def count_gpus(config: ModelConfig) -> int:
@@ -65,7 +66,8 @@ def open_hardware(config: ModelConfig, parallel: ParallelConfig) -> Iterator[Har
         dtype = torch.bfloat16 if ranks.on_main_process(lambda: _prefers_bf16(config, cuda)) else torch.float32
         if cuda and dtype == torch.bfloat16:  # autocast leaves the products of fp32 experts alone
             torch.set_float32_matmul_precision("high")
-        yield Hardware(torch.device("cuda", ranks.local_rank) if cuda else torch.device("cpu"), dtype, ranks, parallel)
+        device = torch.device("cuda", ranks.local_rank) if cuda else torch.device("cpu")
+        yield Hardware(device, dtype, ranks, parallel, cuda if config.fp32_head is None else config.fp32_head)
 
 
 def release_memory() -> None:

@@ -12,11 +12,11 @@ from torch.nn.parallel import DistributedDataParallel
 
 from .hardware import Hardware
 from .optimiser_state import ModelAndOptimiserState
-from .packing import Pack
+from .packing import Pack, Packs
 from .zero import zero_config
 
 
-def accumulate(model: Any, packs: Sequence[Pack], loss_of: Callable[[Pack], Tensor], hardware: Hardware) -> float:
+def accumulate(model: Any, packs: Packs, loss_of: Callable[[Pack], Tensor], hardware: Hardware) -> float:
     """Leaves the gradient of the losses' sum over all ranks' packs, and returns that sum.
 
     `model` is as DDP or DeepSpeed wrapped it, and `loss_of` must call it through that wrapper.
@@ -91,7 +91,7 @@ class Learner:
             self.model = self.module
         self._move(None)
 
-    def step(self, packs: Sequence[Pack], loss_of: Callable[[Pack], Tensor]) -> tuple[float, float] | None:
+    def step(self, packs: Packs, loss_of: Callable[[Pack], Tensor]) -> tuple[float, float] | None:
         """One update. Returns the loss and the gradient's norm, or None if that was zero or not finite."""
         loss = accumulate(self.model, packs, loss_of, self._hardware)
         if self._zero:

@@ -2,6 +2,7 @@
 
 import copy
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 import peft
 import torch
@@ -16,6 +17,7 @@ from ...configs.scale import LoraConfig
 from .architecture import text_backbone
 
 ADAPTER_FILE = "adapter_model.safetensors"
+_FROZEN: WeakValueDictionary[tuple[object, ...], nn.Parameter] = WeakValueDictionary()
 
 
 def add_adapter(model: PreTrainedModel, config: LoraConfig, seed: int) -> None:
@@ -54,6 +56,15 @@ def load_adapter(module: nn.Module, folder: Path) -> None:
 
 def adapted_layers(module: nn.Module) -> dict[str, LoraLayer]:
     return {name: layer for name, layer in module.named_modules() if isinstance(layer, LoraLayer)}
+
+
+def share_frozen(model: PreTrainedModel, device: torch.device) -> None:
+    """Gives a model that was just loaded the very weights of any earlier load that is still in use."""
+    named = model.requires_grad_(False).named_parameters()
+    kept = {own: _FROZEN.setdefault((model.name_or_path, name, own.dtype, device), own) for name, own in named}
+    for module in model.modules():
+        for name, own in list(module.named_parameters(recurse=False)):
+            setattr(module, name, kept[own])
 
 
 def copy_sharing_frozen(backbone: PreTrainedModel) -> PreTrainedModel:

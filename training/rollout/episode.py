@@ -1,6 +1,8 @@
 """An attempt with its exact tokens. What is trained on is what was sampled."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from itertools import groupby
 from typing import Any, Literal
 
@@ -44,10 +46,22 @@ class Segment:
         return np.concatenate([np.full(len(span.ids), span.kind == "reply") for span in self.spans])
 
 
+@dataclass(frozen=True)
+class TokenCounts:
+    replies: tuple[int, ...]
+    """What was sampled in each call of the policy."""
+    context: int
+    """The longest segment."""
+    distinct: int
+    """All segments, without what each shares with the one before."""
+
+
 @dataclass(frozen=True, eq=False)
 class Episode:
+    """Within a stage, its segments and its trajectory's turns are read from disk whenever they are used."""
+
     trajectory: Trajectory
-    segments: tuple[Segment, ...]
+    segments: Sequence[Segment]
     retries: int = 0
     """How many earlier tries at this episode ended in `error`."""
 
@@ -67,9 +81,20 @@ class Episode:
                 length += sum(len(span.ids) for span in spans)
         return turns
 
+    @cached_property
+    def counts(self) -> TokenCounts:
+        longest, distinct, before = 0, 0, np.zeros(0, np.int32)
+        for ids in (segment.ids for segment in self.segments):
+            longest, distinct, before = max(longest, len(ids)), distinct + len(ids) - shared_length(before, ids), ids
+        return TokenCounts(tuple(sum(len(span.ids) for span in spans) for _, spans in self.turns), longest, distinct)
+
     @property
     def trainable(self) -> bool:
-        return self.trajectory.verdict.outcome != "error" and bool(self.replies)
+        return self.trajectory.verdict.outcome != "error" and bool(self.counts.replies)
+
+    def read_trajectory(self) -> Trajectory:
+        """With its turns in memory, so that it can outlive the stage."""
+        return replace(self.trajectory, turns=tuple(self.trajectory.turns))
 
     def without_scaffolding(self) -> "Episode":
         segments = (Segment(tuple(s for s in segment.spans if s.kind != "scaffolding")) for segment in self.segments)
@@ -82,7 +107,7 @@ class Episode:
             ids = [token for span in spans for token in span.ids.tolist()]
             logprobs = [round(value, 5) for span in spans for value in span.logprobs.tolist()]
             usage.append(Usage(context, ids, logprobs))
-        return to_atif(self.trajectory, model, usage, self.retries)
+        return to_atif(self.read_trajectory(), model, usage, self.retries)
 
     def record(self) -> dict[str, Any]:
         """A context's span leaves out its first `copied` tokens, which the segment before has in the same places."""
@@ -93,7 +118,7 @@ class Episode:
             for span in segment.spans:
                 segments[-1].append(_plain(span, min(max(shared, 0), len(span.ids))))
                 shared -= len(span.ids)
-        return {**asdict(self.trajectory), "retries": self.retries, "segments": segments}
+        return {**asdict(self.read_trajectory()), "retries": self.retries, "segments": segments}
 
     @staticmethod
     def from_record(record: dict[str, Any]) -> "Episode":

@@ -23,7 +23,7 @@ def episode_metrics(episodes: Sequence[Episode]) -> Metrics:
         "tampered": sum(attempt.verdict.tampered for attempt in attempts),
         "error_retries": sum(episode.retries for episode in episodes),
         "turns": fmean(len(attempt.turns) for attempt in attempts),
-        "reply_tokens": fmean(sum(len(span.ids) for span in episode.replies) for episode in episodes),
+        "reply_tokens": fmean(sum(episode.counts.replies) for episode in episodes),
         **{f"limit/{limit}": stops[limit] / len(attempts) for limit in ("turns", "tokens", "time", "sandbox")},
     }
 

@@ -16,8 +16,9 @@ from ..models.hardware import release_threads
 from ..ranks import Ranks
 from ..stopping import Stopped, asked
 from .episode import Episode
-from .journal import Journal
+from .journal import Journal, JournalRow
 from .loop import Job, run_episode
+from .on_disk import left_on_disk
 from .policy import Policy
 from .protocols.choice import make_protocol
 
@@ -36,6 +37,11 @@ class Memo(Generic[R]):
     load: Callable[[Any], R]
     failed: Callable[[R], bool] = lambda _: False
     """Such a result is kept only once the batch has ended with a better one, since an outage may be its cause."""
+    shrink: Callable[[R, JournalRow], R] = lambda result, _: result
+    """What is held, and sent to the other ranks, of a result that is in the journal."""
+
+    def recalled(self, value: Any, row: JournalRow) -> R:
+        return self.shrink(self.load(value), row)
 
 
 @dataclass(frozen=True)
@@ -80,7 +86,7 @@ class Rollouts(Generic[P]):
     ) -> RolloutFuture[Episode]:
         """Every job's episode. None is dropped for being slow. `label` tells apart batches of the same jobs."""
         about = label, [(job.task.name, job.task.wrappers, job.seed) for job in jobs]
-        memo = Memo(about, Episode.record, Episode.from_record, lambda e: e.trajectory.verdict.outcome == "error")
+        memo = Memo(about, Episode.record, Episode.from_record, _is_error, left_on_disk)
         return self.map(self.episode, jobs, on_done, memo)
 
     def map(
@@ -96,7 +102,7 @@ class Rollouts(Generic[P]):
         """
         own = list(enumerate(items))[self._ranks.rank :: self._ranks.size]
         journal, batch = self.journal, digest(memo and memo.about)
-        results: dict[int, R] = journal.recall(batch, set(dict(own)), memo.load) if journal and memo else {}
+        results: dict[int, R] = journal.recall(batch, set(dict(own)), memo.recalled) if journal and memo else {}
         due = [(index, item) for index, item in own if index not in results]
         queue = iter(due)
 
@@ -107,7 +113,7 @@ class Rollouts(Generic[P]):
         def keep(index: int, failed: bool) -> None:
             # After a signal an episode may have failed only because its sandbox had one too.
             if journal and memo and memo.failed(results[index]) == failed and not asked():
-                journal.keep(batch, index, memo.dump(results[index]))
+                results[index] = memo.shrink(results[index], journal.keep(batch, index, memo.dump(results[index])))
 
         async def worker() -> None:
             async with self._places:
@@ -138,6 +144,10 @@ class Rollouts(Generic[P]):
         """For work that is given to `map`."""
         for retries in range(self._config.error_retries + 1):  # noqa: B007
             episode = await run_episode(job, self._make_env, self.policy, self.protocol, self._config)
-            if episode.trajectory.verdict.outcome != "error" or episode.trajectory.stop == "wrapper":
+            if not _is_error(episode) or episode.trajectory.stop == "wrapper":
                 break
         return replace(episode, retries=retries)
+
+
+def _is_error(episode: Episode) -> bool:
+    return episode.trajectory.verdict.outcome == "error"

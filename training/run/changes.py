@@ -14,7 +14,7 @@ _log = logging.getLogger(__name__)
 # How the work is done, and what only later work will use.
 _HARMLESS: Any = {
     "run": {"dir"},
-    "model": {"device", "precision", "micro_batch_tokens", "activations"},
+    "model": {"device", "precision", "fp32_head", "allow_routing_mismatch", "micro_batch_tokens", "activations"},
     "rollout": {"concurrency", "cache_tokens", "sampler", "harbor_env"},
     "sandbox": CHANGEABLE_KEYS,
     **dict.fromkeys(("wandb", "endpoint", "author", "evolve", "rig", "parallel", "vllm", "cluster"), True),

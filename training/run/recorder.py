@@ -48,7 +48,7 @@ class Recorder:
         if self._ranks.is_main_process:
             append_records(self.folder / f"{name}.jsonl", records)
 
-    def write_trajectories(self, name: str, episodes: Sequence[Episode]) -> None:
+    def write_trajectories(self, name: str, episodes: Iterable[Episode]) -> None:
         """As ATIF, a document a line."""
         if self._ranks.is_main_process:
             # A resumed stage does not know which of its teachers played an episode that it has kept.

@@ -26,7 +26,7 @@ from ..stages.user import UserStage
 from ..steering.decisions import judge
 from ..steering.schedule import StagePlan
 from .startup import Run
-from .wandb_tables import tables
+from .wandb_tables import sample_trajectories, tables
 
 STAGES: dict[str, type[Stage]] = {
     "rsr": RsrStage,
@@ -119,12 +119,15 @@ class StageRun:
             eval=evaluation,
             **directory.paths_of(replace(state, pool=context.folder / "pool.json")),
         )
+        wandb = context.recorder.metrics.wandb
+        samples = sample_trajectories(self._attempts) if wandb else []
+        self._ranks.wait()  # the summary does away with the journal, from which episodes are read
         if self._ranks.is_main_process:
             context.pool.save(context.folder / "pool.json", directory.path)
             directory.write_summary([*directory.stages, record])
         directory.summary = self._ranks.on_main_process(lambda: directory.summary)
-        if wandb := context.recorder.metrics.wandb:
-            wandb.tables(tables(directory, self._attempts))
+        if wandb:
+            wandb.tables(tables(directory) | {f"trajectories/{context.name}": samples})
 
 
 def stage_context(plan: StagePlan, run: Run) -> StageContext:

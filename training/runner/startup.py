@@ -11,9 +11,11 @@ from pathlib import Path
 
 import torch
 from safetensors import SafetensorError
+from transformers import AutoModel
 
 from ...configs.errors import MachineError, UserError
 from ...configs.schema import Recipe
+from ...configs.stages import RprConfig
 from ...envs.folders import claimed
 from ...envs.pool.pool import Pool
 from ...envs.pool.sources import Sources
@@ -22,7 +24,8 @@ from ...envs.tasks.task import Split, Task
 from ..data.gating import Gating
 from ..data.intake import open_tasks
 from ..evaluation.evaluate import Suites
-from ..models.actor import check_kernels
+from ..models.actor import check_kernels, check_routing, load_config
+from ..models.architecture import enable_packing
 from ..models.hardware import Hardware
 from ..models.revision import keep_commit
 from ..ranks import Ranks
@@ -35,6 +38,7 @@ from ..run.metrics import MetricsLogger
 from ..run.run_dir import RunDir
 from ..run.wandb_logger import WandbLogger
 from ..samplers.local import start_rollouts
+from ..samplers.requirements import check_sequence_groups
 from ..steering.schedule import Schedule
 
 _log = logging.getLogger(__name__)
@@ -89,6 +93,17 @@ def _go_back(run: RunDir, folder: Path) -> tuple[Path, RunDir]:
     return run.go_back_before(folder), run
 
 
+def _check_model(recipe: Recipe, hardware: Hardware) -> None:
+    """Before any rollout, which may take hours."""
+    check_kernels(recipe.model.source, hardware)
+    if any(isinstance(stage, RprConfig) for stage in recipe.stages):
+        check_routing(recipe.model, hardware)
+    if (size := recipe.parallel.sequence_parallel) > 1:
+        check_sequence_groups(recipe, hardware.ranks.size)
+        with torch.device("meta"):
+            enable_packing(AutoModel.from_config(load_config(recipe.model.source).get_text_config()), size)
+
+
 @dataclass(frozen=True)
 class Run:
     recipe: Recipe
@@ -120,7 +135,7 @@ def start_run(
     ranks.on_main_process(lambda: keep_commit(recipe.model, path))
     hardware = keep_precision(directory, recipe, hardware)
     _log.info("%s %s, on %s", "resuming" if directory.stages or directory.under_way() else "starting", path, hardware)
-    check_kernels(recipe.model.source, hardware)
+    _check_model(recipe, hardware)
     rollouts = stack.enter_context(start_rollouts(recipe, directory.state().actor, template, hardware, path))
     gating = stack.enter_context(closing(Gating(path, recipe.sandboxes, sources.generated, rollouts, ranks)))
     pool, held_out = open_tasks(recipe, sources, directory, gating, ranks, progress)

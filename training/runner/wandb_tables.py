@@ -12,8 +12,8 @@ _SAMPLES = 8  # of each outcome
 _SAMPLE_CHARACTERS = 10_000
 
 
-def tables(run: RunDir, attempts: Sequence[TrialResult]) -> dict[str, list[dict[str, Any]]]:
-    """The run so far, and a sample of its last stage's `attempts`."""
+def tables(run: RunDir) -> dict[str, list[dict[str, Any]]]:
+    """The run so far."""
 
     def rate(result: Rate) -> dict[str, Any]:
         return {"pass_rate": result.pass_rate, "low": result.ci95[0], "high": result.ci95[1], "n": result.n}
@@ -37,12 +37,15 @@ def tables(run: RunDir, attempts: Sequence[TrialResult]) -> dict[str, list[dict[
         ],
         "decisions": noted("decisions.jsonl", ("kind", "text")),
         "alarms": noted("alarms.jsonl", ("step", "text", "cause", "remedy")),
-        f"trajectories/{run.stages[-1].name}": [
-            _sample(attempt)
-            for outcome in ("pass", "fail", "error")
-            for attempt in [a for a in attempts if a.episode.trajectory.verdict.outcome == outcome][:_SAMPLES]
-        ],
     }
+
+
+def sample_trajectories(attempts: Sequence[TrialResult]) -> list[dict[str, Any]]:
+    return [
+        _sample(attempt)
+        for outcome in ("pass", "fail", "error")
+        for attempt in [a for a in attempts if a.episode.trajectory.verdict.outcome == outcome][:_SAMPLES]
+    ]
 
 
 def _sample(attempt: TrialResult) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import torch
@@ -59,11 +60,9 @@ def _slots(requests: list[_Running]) -> int:
 class InProcessSampler:
     """Takes `model` for its own. In `lockstep` a step waits for every seated caller, so timing changes no batch."""
 
-    def __init__(self, model: PreTrainedModel, cache_tokens: int, lockstep: bool) -> None:
-        self._model = model.eval().requires_grad_(False)
-        shared = has_plain_attention(model)
-        self._decoder = PrefixDecoder(self._model, cache_tokens) if shared else SeparateDecoder(self._model)
-        self._cache_tokens, self._lockstep = cache_tokens, lockstep
+    def __init__(self, model: PreTrainedModel, cache_tokens: int, lockstep: bool, fp32_head: bool = False) -> None:
+        self._cache_tokens, self._lockstep, self._fp32_head = cache_tokens, lockstep, fp32_head
+        self._take(model)
         self.version = 0
         self._stepping = threading.Lock()
         self._seats = 0
@@ -88,9 +87,7 @@ class InProcessSampler:
 
     def load(self, weights: Weights, version: int) -> None:
         with self._stepping:
-            own = dict(self._model.named_parameters())
-            for name, tensor in weights.tensors():
-                own[name].copy_(tensor)
+            self._copy(weights)
             self._decoder.clear()
             self.version = version
 
@@ -112,6 +109,16 @@ class InProcessSampler:
         finally:
             self._seats -= 1
             self._changed.set()
+
+    def _take(self, model: PreTrainedModel) -> None:
+        self._model = model.eval().requires_grad_(False)
+        shared = has_plain_attention(model)
+        self._decoder = PrefixDecoder(model, self._cache_tokens) if shared else SeparateDecoder(model)
+
+    def _copy(self, weights: Weights) -> None:
+        own = dict(self._model.named_parameters())
+        for name, tensor in weights.tensors():
+            own[name].copy_(tensor)
 
     async def _serve(self) -> None:
         try:
@@ -157,7 +164,8 @@ class InProcessSampler:
             return
         settings = [(running.request.temperature, running.request.top_p, running.rng.random()) for running in ready]
         table = torch.tensor(settings, device=hidden.device)
-        chosen = [choose(output_logits(self._model, hidden[rows]), *table[rows].T) for rows in chunks(hidden)]
+        logits = partial(output_logits, self._model, fp32_head=self._fp32_head)
+        chosen = [choose(logits(hidden[rows]), *table[rows].T) for rows in chunks(hidden)]
         tokens, logprobs = map(torch.cat, zip(*chosen, strict=True))
         for running, token, logprob in zip(ready, tokens.tolist(), logprobs.tolist(), strict=True):
             running.sequence.ids.append(token)

@@ -14,6 +14,7 @@ from ..rollout.sampler import Sampler
 from ..rollout.stream import Rollouts
 from ..rollout.template import ChatTemplate
 from ..rollout.template_checks import check_template
+from .adapted import AdaptedSampler
 from .in_process import InProcessSampler
 from .vllm.sampler import open_vllm
 
@@ -29,13 +30,16 @@ def start_rollouts(
 ) -> Iterator[Rollouts[TokenPolicy]]:
     config, source = recipe.rollout, recipe.model.source_of(actor)
     tokens = usable_context(source, config.max_context_tokens)
+    cache_tokens = max(config.cache_tokens, tokens)
     with ExitStack() as stack:
         sampler: Sampler
         if config.sampler == "vllm":
             sampler = stack.enter_context(open_vllm(recipe, actor, template.tokenizer, tokens, hardware, folder))
+        elif recipe.model.lora:
+            sampler = AdaptedSampler(actor, recipe.model, hardware, cache_tokens, recipe.lockstep)
         else:
             model = load_model(source, hardware.dtype).to(hardware.device)
-            sampler = InProcessSampler(model, max(config.cache_tokens, tokens), recipe.lockstep)
+            sampler = InProcessSampler(model, cache_tokens, recipe.lockstep, hardware.fp32_head)
         make_env = partial(open_env, config=recipe.sandboxes)
         yield stack.enter_context(
             closing(Rollouts(config, TokenPolicy(sampler, template, tokens), make_env, hardware.ranks))

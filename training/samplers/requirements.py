@@ -36,6 +36,14 @@ def vllm_python(recipe: Recipe) -> Path:
     return Path(found).absolute()
 
 
+def check_sequence_groups(recipe: Recipe, ranks: int) -> None:
+    if ranks % (size := recipe.parallel.sequence_parallel):
+        raise UserError(
+            f"parallel.sequence_parallel: {size} does not divide the number of ranks, which is {ranks}; "
+            "lower it, or change parallel.ranks"
+        )
+
+
 def ranks_per_node(recipe: Recipe, gpus: int, launched: int = 0) -> int:
     """A launcher's count, or the recipe's, or one for each GPU that vLLM leaves."""
     asked = launched or recipe.parallel.ranks

@@ -29,6 +29,10 @@ class Trainable(Protocol):
     def load_checkpoint(self, folder: Path, name: str) -> None: ...
 
 
+class _Abandoned(MachineError):
+    """All ranks raise it at once."""
+
+
 class TrainLoop:
     """Within its `with` block a signal waits for the end of a step, and the run stops after a checkpoint.
 
@@ -55,6 +59,12 @@ class TrainLoop:
         last = not self._on_policy and self.step >= self._steps
         if isinstance(error, stopping.Stopped) and self._saved_step < self.step and not (last or self.diverged):
             self._save_checkpoint()
+        if isinstance(error, _Abandoned):
+            context = self._context
+            context.hardware.ranks.wait()  # the step's episodes are read from the journal until here
+            if (journal := context.rollouts.journal) and context.hardware.ranks.is_main_process and self._on_policy:
+                journal.forget_after(context.models.version - 1)  # or a mended sampler would not be asked
+            context.hardware.ranks.wait()
 
     def _restore_progress(self, position: dict[str, Any]) -> None:
         self.step: int = position.get("step", 0)
@@ -90,13 +100,9 @@ class TrainLoop:
 
     def abandon(self, reason: str) -> None:
         """The weights are of no use. A self-steered run goes back by itself, and any other stops with an error."""
-        context = self._context
-        if not context.recipe.steer:
-            if (journal := context.rollouts.journal) and context.hardware.ranks.is_main_process and self._on_policy:
-                journal.forget_after(context.models.version - 1)  # or a mended sampler would not be asked
-            context.hardware.ranks.wait()
-            raise MachineError(f"{context.name}: {reason}")
         self.diverged = True
+        if not self._context.recipe.steer:
+            raise _Abandoned(f"{self._context.name}: {reason}")
         self._ending = Decision("stop", f"stopped: {reason}", {"step": self.step})
 
     def load_best_checkpoint(self) -> bool:

@@ -8,6 +8,7 @@ from ....configs.errors import UserError
 from ....configs.model import split_revision
 from ....configs.schema import Recipe
 from ...models.actor import load_config
+from ...models.architecture import has_experts
 from .replica import Replica, ServerRefused
 from .server import absolute
 
@@ -18,7 +19,7 @@ async def check_server(
     replica: Replica, recipe: Recipe, tokenizer: PreTrainedTokenizerBase, tokens: int, cuda: bool
 ) -> str:
     """Returns the name that the server gives its model."""
-    model, sync, sleeps = recipe.model.name, recipe.weight_sync, recipe.vllm.share_gpus and cuda
+    model, sync, sleeps = recipe.model.name, recipe.weight_sync(cuda), recipe.vllm.share_gpus and cuda
 
     def require(holds: object, fault: str, fix: str) -> None:
         if not holds:
@@ -57,10 +58,10 @@ async def check_server(
 
 def check_reloading(recipe: Recipe, cuda: bool) -> None:
     """vLLM's CPU kernels pack these weights when the server starts, and never again."""
-    if cuda or not recipe.stages or recipe.weight_sync != "checkpoint":
+    if cuda or not recipe.stages or recipe.weight_sync(cuda) != "checkpoint":
         return
     config = load_config(recipe.model.source).get_text_config()
-    if getattr(config, "num_experts_per_tok", None):
+    if has_experts(config):
         raise UserError("rollout.sampler: on a CPU, vLLM cannot reload a mixture of experts; set it to in-process")
     if getattr(config, "tie_word_embeddings", False) and not (recipe.model.lora or recipe.model.freeze_embeddings):
         raise UserError("model.freeze_embeddings: on a CPU, vLLM cannot reload a tied output head; set it to true")

@@ -41,7 +41,7 @@ def open_vllm(
     check_reloading(recipe, cuda)
     stamp = ranks.on_main_process(lambda: f"termrise-{uuid.uuid4().hex[:8]}")
     served = Served(absolute(actor))
-    if recipe.weight_sync == "adapter" and actor != model:
+    if recipe.weight_sync(cuda) == "adapter" and actor != model:
         served = Served(absolute(model), Path(actor, "adapter").resolve(), f"{stamp}-first")
     with ExitStack() as stack:
         if ranks.is_main_process:
@@ -85,7 +85,8 @@ class VllmSampler:
         self, recipe: Recipe, names: dict[Replica, str], served: Served, stamp: str, hardware: Hardware, folder: Path
     ) -> None:
         self.version, self._model = 0, recipe.model
-        self._config, self._sync, self._names, self._replicas = recipe.vllm, recipe.weight_sync, names, list(names)
+        self._config, self._names, self._replicas = recipe.vllm, names, list(names)
+        self._sync = recipe.weight_sync(hardware.device.type == "cuda")
         self._served, self._stamp, self._hardware, self._folder = served, stamp, hardware, folder / "sync"
         self._controlled = [r for r in names if r.server or (self._config.urls and hardware.ranks.is_main_process)]
         self._servers = [replica.server for replica in names if replica.server]

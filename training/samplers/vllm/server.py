@@ -160,11 +160,13 @@ def _options(recipe: Recipe, tokens: int, hardware: Hardware) -> list[str]:
     ]
     if is_multimodal(load_config(recipe.model.source)):
         options += ["--language-model-only"]
+    if hardware.fp32_head:
+        options += ["--hf-overrides", json.dumps({"head_dtype": "float32"})]
     if config.share_gpus and cuda:
         options += ["--enable-sleep-mode"]
-    if recipe.weight_sync == "nccl":
+    if recipe.weight_sync(cuda) == "nccl":
         options += ["--weight-transfer-config", json.dumps({"backend": "nccl"})]
-    if recipe.weight_sync == "adapter" and (lora := recipe.model.lora):
+    if recipe.weight_sync(cuda) == "adapter" and (lora := recipe.model.lora):
         rank = next((rank for rank in _LORA_RANKS if rank >= lora.rank), lora.rank)
         options += ["--enable-lora", "--max-lora-rank", str(rank)]
     return [*options, *config.arguments]

@@ -28,6 +28,6 @@ class Rewards:
 def _counted(episode: Episode) -> CountedTrajectory:
     return CountedTrajectory(
         **vars(episode.trajectory),
-        turn_tokens=tuple(sum(len(span.ids) for span in spans) for _, spans in episode.turns),
-        context_tokens=max(sum(len(span.ids) for span in segment.spans) for segment in episode.segments),
+        turn_tokens=episode.counts.replies,
+        context_tokens=episode.counts.context,
     )

@@ -59,7 +59,7 @@ class RprStage:
         with self._models.training():
             load_actor, critic = partial(self._models.load_actor, state), None if self._cold_start else state.critic
             timed = context.recorder.timed
-            self._ppo = PpoTrainer(self._config, load_actor, critic, context.recipe.model, context.hardware, timed)
+            self._ppo = PpoTrainer(self._config, load_actor, critic, context.recipe, context.hardware, timed)
         loop.restore_models(self._ppo.learners, self._sync_sampler)
         with loop, context.recorder.progress(context.name, max(0, len(self._phases) - loop.step)) as advance:
             while loop.should_continue(loop.step > first_ppo and (loop.step - first_ppo) % every == 0, self._cost()):

@@ -47,6 +47,6 @@ class StepLog:
         self.add({"staleness": self._context.models.version - int(batch.versions.min())})
 
     def add_values(self, batch: Batch, estimate: Estimate) -> None:
-        if estimate.values is not None:
+        if estimate.values is not None and batch.ranks.is_main_process:
             for episode, values in zip(batch.episodes, batch.at_turns(estimate.values), strict=True):
                 self._notes[episode]["values"] = values

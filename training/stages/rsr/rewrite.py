@@ -95,7 +95,7 @@ class Rewriter:
     async def _draft(self, numbered: tuple[int, Success]) -> list[tuple[Runbook, str | None]]:
         """Each runbook that was written, with the screen's reason to reject it."""
         number, success = numbered
-        source = success.episode.trajectory
+        source = success.episode.read_trajectory()
         rejected, reason, screened = "", None, []
         for revision in range(self._config.revisions + 1 if self._planner else 1):
             seed = self._context.seed("plan", source.task, number, revision)
@@ -122,12 +122,14 @@ class Rewriter:
     async def _audit(self, attempt: tuple[ScreenedRunbook, Episode, int]) -> str | None:
         """The reason to reject a re-execution that passed, or None. One that failed is not audited, and is dropped."""
         plan, episode, seed = attempt
-        redone = episode.trajectory
-        if not redone.verdict.success:
+        if not episode.trajectory.verdict.success:
             return None
-        if len(episode.turns) > sum(1 + len(turn.handoff.asides if turn.handoff else ()) for turn in redone.turns):
+        redone = episode.read_trajectory()
+        if len(episode.counts.replies) > sum(
+            1 + len(turn.handoff.asides if turn.handoff else ()) for turn in redone.turns
+        ):
             return "it ends within a summary, which cannot be audited"
-        reason = audit_by_rule(redone, plan.source.episode.trajectory, plan.runbook)
+        reason = audit_by_rule(redone, plan.source.episode.read_trajectory(), plan.runbook)
         if reason is None and self._judge:
             reason = await objection(self._judge, prompt("rsr/audit", trajectory=redone), seed)
         return reason
@@ -138,9 +140,9 @@ class Rewriter:
         if not redone.verdict.success:
             return False
         self._funnel.update(executions_audited=int(reason is None))
-        self._context.recorder.write(
-            "rewrites", [{"step": "audit", "task": redone.task, "commands": redone.commands, "rejected": reason}]
-        )
+        if self._context.hardware.ranks.is_main_process:  # which alone need read the commands
+            record = {"step": "audit", "task": redone.task, "commands": redone.commands, "rejected": reason}
+            self._context.recorder.write("rewrites", [record])
         return reason is None
 
 

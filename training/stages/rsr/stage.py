@@ -56,23 +56,24 @@ class RsrStage:
         episodes = self._best(plain + redone, lambda episode: episode.trajectory)
 
         funnel.update(selected=len(successes), sft_episodes=len(episodes))
-        self._record(episodes := [episode.without_scaffolding() for episode in episodes])
-        return examples_of(episodes)
+        self._record(episodes)
+        return examples_of(map(Episode.without_scaffolding, episodes if context.hardware.ranks.is_main_process else ()))
 
     def _needs_rewrite(self, success: Trajectory) -> bool:
         return self._config.rewrite.enabled and success.scaffold not in (Scaffold.name, Guided.name)
 
     def _best(self, items: Sequence[T], trajectory_of: Callable[[T], Trajectory]) -> list[T]:
         """Within `sft`'s bounds, each family's cleanest: those that ended by a claim, then the fewest failures."""
-        limits = self._config.sft
+        limits, trajectories = self._config.sft, list(map(trajectory_of, items))
+        failures = self._context.hardware.ranks.on_main_process(lambda: [each.failed_turns for each in trajectories])
+        ranked = zip(trajectories, failures, items, strict=True)
         families: dict[str, list[T]] = defaultdict(list)
-        for item in sorted(items, key=lambda item: _untidiness(trajectory_of(item))):
-            trajectory = trajectory_of(item)
+        for trajectory, failed, item in sorted(ranked, key=lambda x: (x[0].stop != "claimed", x[1], len(x[0].turns))):
             # Failures of a helped success do not count: its runbook leaves them out.
             if (
                 self._needs_rewrite(trajectory)
                 or limits.max_failed_commands is None
-                or trajectory.failed_turns <= limits.max_failed_commands
+                or failed <= limits.max_failed_commands
             ):
                 families[trajectory.family].append(item)
         return [item for group in families.values() for item in group[: limits.max_per_family]]
@@ -82,7 +83,7 @@ class RsrStage:
         context.recorder.log("funnel", dict(funnel))
         _log.info("%s: %s", context.name, ", ".join(f"{funnel[step]} {step.replace('_', ' ')}" for step in _STEPS))
         if episodes:
-            context.recorder.write_trajectories("sft", episodes)
+            context.recorder.write_trajectories("sft", map(Episode.without_scaffolding, episodes))
         else:
             _log.warning("%s: %s The weights are left as they were.", context.name, self._advice())
 
@@ -98,7 +99,3 @@ class RsrStage:
             "why. Try rewrite.planner=extract, rewrite.show=stepwise, more rewrite.executions or a higher "
             "sft.max_failed_commands."
         )
-
-
-def _untidiness(trajectory: Trajectory) -> tuple[bool, int, int]:
-    return trajectory.stop != "claimed", trajectory.failed_turns, len(trajectory.turns)

@@ -1,14 +1,17 @@
 """SFT's examples, and the file that holds them so that no rank has to."""
 
 import json
-from array import array
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import takewhile
+from collections.abc import Iterable, Iterator
+from functools import partial
+from io import BytesIO
+from itertools import islice, takewhile
+from operator import add
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ...models.packing import Sample, Tokens
 from ...prefixes import shared_length
 from ...rollout.episode import Episode, Segment
 
@@ -34,34 +37,38 @@ def examples_of(episodes: Iterable[Episode]) -> Iterator[dict[str, Any]]:
 
 def without_repeats(rows: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
     """A conversation's later segment leaves out the `copied` tokens that it shares with the row before it."""
-    before: Sequence[int] = ()
+    before: dict[str, Any] = {}
     for row in rows:
-        ids, labels = row["input_ids"], row["labels"]
-        context = sum(1 for _ in takewhile(lambda label: label == IGNORED, labels)) if row.get("segment") else 0
-        copied, before = shared_length(before, ids[:context]), ids
+        ids, labels, copied = row["input_ids"], row["labels"], 0
+        if _continues(row, before):
+            context = sum(1 for _ in takewhile(lambda label: label == IGNORED, labels))
+            copied = shared_length(before["input_ids"], ids[:context])
+        before = row
         yield row | {"copied": copied, "input_ids": ids[copied:], "labels": labels[copied:]} if copied else row
 
 
-class ExampleFile:
-    """Keeps only where each row starts, and reads a row when it is asked for."""
+def read_samples(path: Path) -> list[Sample]:
+    """One for each conversation in the file. It has only sizes, and reads its rows when it is trained on."""
+    found: list[list[int]] = []
+    before: dict[str, Any] = {}
+    with path.open("rb") if path.exists() else BytesIO() as file:
+        for line in file:
+            if not _continues(row := json.loads(line), before):
+                found.append([file.tell() - len(line), 0, 0, 0])
+            sizes = 1, len(row["labels"]), len(row["labels"]) - row["labels"].count(IGNORED)
+            found[-1][1:], before = map(add, found[-1][1:], sizes), row
+    return [Sample(tokens, labelled, partial(_read, path, start, rows)) for start, rows, tokens, labelled in found]
 
-    def __init__(self, path: Path) -> None:
-        self._path, self._starts = path, array("q", [0])
-        if path.exists():
-            with path.open("rb") as file:
-                for line in file:
-                    self._starts.append(self._starts[-1] + len(line))
 
-    def __len__(self) -> int:
-        return len(self._starts) - 1
+def _continues(row: dict[str, Any], before: dict[str, Any]) -> bool:
+    return bool(before) and (row.get("segment", 0) > before.get("segment", 0) or "copied" in row)
 
-    def __getitem__(self, index: int) -> Example:
-        rows: list[dict[str, Any]] = []
-        with self._path.open("rb") as file:
-            while not rows or rows[-1].get("copied"):
-                file.seek(self._starts[index - len(rows)])
-                rows.append(json.loads(file.readline()))
-        ids: list[int] = []
-        for row in reversed(rows):
-            ids[row.get("copied", 0) :] = row["input_ids"]
-        return {"input_ids": ids, "labels": [IGNORED] * rows[0].get("copied", 0) + rows[0]["labels"]}
+
+def _read(path: Path, start: int, rows: int) -> Iterator[Tokens]:
+    ids = np.zeros(0, np.int32)
+    with path.open("rb") as file:
+        file.seek(start)
+        for row in map(json.loads, islice(file, rows)):
+            copied = row.get("copied", 0)
+            ids = np.concatenate([ids[:copied], np.array(row["input_ids"], np.int32)])
+            yield ids, np.concatenate([np.zeros(copied, bool), np.array(row["labels"]) != IGNORED])

@@ -1,5 +1,6 @@
 """Supervised fine-tuning on episodes' own token ids, with TRL's SFTTrainer."""
 
+import itertools
 import math
 import tempfile
 import warnings
@@ -9,7 +10,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from datasets import Dataset
 from torch import Tensor
@@ -23,11 +23,11 @@ from ....configs.stages import SftConfig
 from ...models.actor import Actor
 from ...models.learner import accumulate
 from ...models.optimiser_state import ModelAndOptimiserState
-from ...models.packing import packer_for
+from ...models.packing import Sample, packer_for
 from ...models.zero import zero_config
 from ...stage import StageContext, State
 from ..loop import TrainLoop
-from .examples import IGNORED, Example, ExampleFile, without_repeats
+from .examples import read_samples, without_repeats
 
 # transformers 5.23 renamed this argument, and TRL turns it on unless told otherwise.
 _CHECKPOINTING = (
@@ -43,8 +43,7 @@ def fine_tune(
     if not context.checkpoints.resumed:
         for row in without_repeats(make_examples()):  # every rank takes part in making them
             context.recorder.write("sft", [row])
-    context.hardware.ranks.wait()
-    examples = ExampleFile(context.folder / "sft.jsonl")
+    examples = context.hardware.ranks.on_main_process(lambda: read_samples(context.folder / "sft.jsonl"))
 
     def tuned() -> str:
         """The model lives only in this call, so that a sampler on the same GPUs finds them empty afterwards."""
@@ -63,14 +62,13 @@ def fine_tune(
 
 @contextmanager
 def fine_tuned(
-    model: PreTrainedModel, examples: ExampleFile | Sequence[Example], config: SftConfig, context: StageContext
+    model: PreTrainedModel, examples: Sequence[Sample], config: SftConfig, context: StageContext
 ) -> Iterator[bool]:
     """Trains `model`, and says whether it can be used. ZeRO's engine lasts for the block, so that it can be read."""
     hardware = context.hardware
     zero = hardware.parallel.strategy != "ddp"
-    order = torch.Generator().manual_seed(context.seed("sft"))
-    epoch = DataLoader(range(len(examples)), config.batch_size, True, collate_fn=list, generator=order)  # type: ignore[arg-type, var-annotated]
-    batches = [batch for _ in range(config.epochs) for batch in epoch]
+    epochs = _epochs(examples, config, context.seed("sft"))
+    batches = [batch for epoch in epochs for batch in epoch]
     loop = TrainLoop(context, len(batches), on_policy=False, parts={})
     # A row of TRL's dataset is a whole batch, once for each rank. So any number of ranks takes the same steps.
     remaining = [batch for batch in batches[loop.step :] for _ in range(hardware.ranks.size)]
@@ -108,9 +106,11 @@ def fine_tuned(
             args=arguments,
             train_dataset=Dataset.from_dict({"input_ids": remaining}),
             processing_class=context.rollouts.policy.template.tokenizer,
-            data_collator=lambda rows: {"rows": [examples[index] for index in rows[0]["input_ids"]]},
+            data_collator=lambda rows: {"samples": [examples[index] for index in rows[0]["input_ids"]]},
         )
-        trainer.add_callback(_BetweenSteps(context, loop, trainer, len(epoch), advance))
+        trainer.add_callback(
+            _BetweenSteps(context, loop, trainer, set(itertools.accumulate(map(len, epochs))), advance)
+        )
         trainer.remove_callback(PrinterCallback)
         trainer.train()
         usable = loop.load_best_checkpoint()
@@ -122,13 +122,30 @@ def fine_tuned(
     trainer.accelerator.free_memory()
 
 
+def _epochs(examples: Sequence[Sample], config: SftConfig, seed: int) -> list[list[list[int]]]:
+    """Each epoch's batches, as indices. A conversation is never divided, so its segments share their prefixes."""
+    indices: Any = range(len(examples))
+    shuffled = DataLoader(indices, len(indices), True, collate_fn=list, generator=torch.Generator().manual_seed(seed))
+    epochs = []
+    for _ in range(config.epochs):
+        batches, room = list[list[int]](), 0
+        for index in itertools.chain.from_iterable(shuffled):
+            if (size := examples[index].tokens if config.batch_tokens else 1) > room:
+                batches.append([])
+                room = config.batch_tokens or config.batch_size
+            batches[-1].append(index)
+            room -= size
+        epochs.append(batches)
+    return epochs
+
+
 class _PackedTrainer(SFTTrainer):
     """Only the forward pass is ours. It gives TRL's loss with no padding, shared prefixes once, and fewer logits."""
 
     def __init__(self, model: PreTrainedModel, context: StageContext, loop: TrainLoop, **arguments: Any) -> None:
         super().__init__(model, **arguments)
         self._context, self._loop, settings = context, loop, context.recipe.model
-        self._packer = packer_for(model, settings.micro_batch_tokens, context.hardware)
+        self._packer = packer_for(model, context.recipe, context.hardware)
         # What Trainer wraps in DDP or ZeRO must be what takes the packs.
         self.model = self.model_wrapped = Actor(model, context.hardware, activations=settings.activations)
 
@@ -136,9 +153,10 @@ class _PackedTrainer(SFTTrainer):
         hardware = self._context.hardware
         torch.manual_seed(self._context.seed("dropout", self._loop.step, hardware.ranks.rank))
         model.train()
-        rows = [(np.array(row["input_ids"], np.int32), np.array(row["labels"]) != IGNORED) for row in inputs["rows"]]
-        labelled = sum(int(generated.sum()) for _, generated in rows)
-        loss = accumulate(model, self._packer(rows), lambda pack: -model(pack)[0].sum() / labelled, hardware)
+        labelled = sum(sample.generated for sample in inputs["samples"])
+        loss = accumulate(
+            model, self._packer(inputs["samples"]), lambda pack: -model(pack)[0].sum() / labelled, hardware
+        )
         if self.is_deepspeed_enabled:  # Trainer counts on the backward pass to have done this
             model.step()
         return torch.tensor(loss, device=self.args.device)
@@ -151,7 +169,7 @@ class _BetweenSteps(TrainerCallback):
     context: StageContext
     loop: TrainLoop
     trainer: Any
-    epoch_steps: int
+    epoch_ends: set[int]
     advance: Callable[[], None]
 
     def on_train_begin(self, *_: Any, lr_scheduler: LambdaLR, **__: Any) -> None:
@@ -176,4 +194,4 @@ class _BetweenSteps(TrainerCallback):
         control.should_training_stop = not self._should_continue()
 
     def _should_continue(self) -> bool:
-        return self.loop.should_continue(self.loop.step > 0 and self.loop.step % self.epoch_steps == 0)
+        return self.loop.should_continue(self.loop.step in self.epoch_ends)
