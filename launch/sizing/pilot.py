@@ -103,7 +103,7 @@ def _update(
     config = config or RprConfig(kind="rpr", advantage="grpo", rollouts_per_task=2)  # as SFT does, it needs no critic
     with clock.timed("load"):
         load = partial(load_actor, settings.name, hardware, settings)
-        ppo = PpoTrainer(config, load, None, settings, hardware, clock.timed)
+        ppo = PpoTrainer(config, load, None, recipe, hardware, clock.timed)
     model, critic, batch = ppo.model, ppo.critic, Batch(episodes, ppo.packer, [1.0] * len(episodes))
     with ppo.actor.resident(), clock.timed("sync"):  # before the update, so that a user's server keeps the base weights
         sampler.load(Weights(model, hardware.ranks), 1)
