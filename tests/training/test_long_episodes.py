@@ -72,7 +72,7 @@ def test_any_tree_of_segments_has_the_gradient_of_transformers_own_passes(kind, 
     monkeypatch.setattr("termrise.training.models.recurrence._MOST_PIECE_TOKENS", 11)
     rng, folder = random.Random(seed), save_tiny(kind, tmp_path)
     played = of_segments([[rng.choices([5, 6], [9, 1], k=rng.randint(1, 9)) for _ in range(4)] for _ in range(8)])
-    model, plain = actor_from(folder, cpu), load_model(folder, torch.float32)
+    model, plain = actor_from(folder, cpu).train(), load_model(folder, torch.float32)
     (pack,) = Packer(999, cpu.device)([sample_of(played)])
     assert len(set(pack.runs.forks)) > 2
     Actor(model, cpu)(pack)[0].sum().backward()

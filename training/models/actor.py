@@ -79,7 +79,8 @@ def is_multimodal(config: PreTrainedConfig) -> bool:
 def load_model(name: str, dtype: torch.dtype) -> PreTrainedModel:
     """A multimodal checkpoint is loaded whole, since a text-only copy has other names than vLLM expects."""
     auto = AutoModelForImageTextToText if is_multimodal(load_config(name)) else AutoModelForCausalLM
-    model = _load(auto, name, dtype=dtype).eval()
+    # With Hub kernels, `train()` and `eval()` replace the forward methods that packing and tiling have set.
+    model = _load(auto, name, dtype=dtype, use_kernels=False).eval()
     model.name_or_path = name  # with its revision, for what is loaded beside it later
     return model
 

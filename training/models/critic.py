@@ -62,7 +62,7 @@ class Critic(nn.Module):
             load_adapter(critic.backbone, folder)
         else:
             with loading_split(hardware):
-                backbone = AutoModel.from_pretrained(folder, dtype=hardware.weight_dtype())
+                backbone = AutoModel.from_pretrained(folder, dtype=hardware.weight_dtype(), use_kernels=False)
             critic = cls(backbone, hardware, config)
         critic.head.load_state_dict(load_file(folder / "head.safetensors"))
         return critic
