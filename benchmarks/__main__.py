@@ -13,10 +13,13 @@ from termrise.configs.model import ModelConfig
 from termrise.configs.scale import ParallelConfig
 from termrise.training.models.hardware import open_hardware, release_memory
 
-from . import memory, overlap, sampler, update, utilisation
+from . import against_vllm, memory, overlap, sampler, update, utilisation
 from .workload import MODEL, Workload
 
-BENCHMARKS = {module.__name__.rpartition(".")[2]: module for module in (update, sampler, overlap, memory, utilisation)}
+BENCHMARKS = {
+    module.__name__.rpartition(".")[2]: module
+    for module in (update, sampler, against_vllm, overlap, memory, utilisation)
+}
 
 
 def main():

@@ -27,18 +27,22 @@ def run(workload):
 
 
 def _continuous(sampler, conversations):
+    play_all(sampler, conversations)
+    sampler._decoder.clear()  # as new weights would
+
+
+def play_all(sampler, conversations):
     async def play(seed, parts):
         context = []
         for observation, reply in zip(parts[::2], parts[1::2], strict=True):
             context += observation
             context += (await sampler.sample(Request(context, len(reply), frozenset(), 1.0, 1.0, seed))).ids.tolist()
 
-    async def play_all():
+    async def together():
         await asyncio.gather(*(play(*numbered) for numbered in enumerate(conversations)))
 
     release_threads()  # as a trainer does while it waits
-    asyncio.run(play_all())
-    sampler._decoder.clear()  # as new weights would
+    asyncio.run(together())
 
 
 def _turn_by_turn(model, conversations):

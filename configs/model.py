@@ -41,9 +41,10 @@ class ModelConfig(Section):
     needs frozen embeddings or LoRA."""
     micro_batch_tokens: Size = 2048
     """The most tokens in one training pass. A longer episode gets a pass of its own, and is never cut."""
-    activations: Literal["keep", "recompute", "offload"] = "keep"
+    activations: Literal["auto", "keep", "recompute", "offload"] = "auto"
     """How activations are held for the backward pass. `recompute` keeps only each layer's input, and costs about a
-    third more arithmetic. `offload` keeps those inputs in host memory."""
+    third more arithmetic. `offload` keeps those inputs in host memory. `auto` keeps all activations only if those
+    of `micro_batch_tokens` take under about 3 GB, and otherwise recomputes."""
     lora: LoraConfig | None = None
     """Setting any key under `model.lora` turns LoRA on, for both SFT and PPO."""
 
@@ -69,6 +70,12 @@ class ModelConfig(Section):
     def source_of(self, actor: str) -> str:
         """`actor` is `name`, or the folder of an actor that was trained from it."""
         return self.source if actor == self.name else actor
+
+    def activations_for(self, layers: int, width: int) -> str:
+        """`activations`, with `auto` settled for a model of this size."""
+        if self.activations != "auto":
+            return self.activations
+        return "keep" if (layers - self.freeze_layers) * width * self.micro_batch_tokens <= 2**26 else "recompute"
 
     def at(self, commit: str) -> Self:
         pinned = self.model_copy()

@@ -58,14 +58,14 @@ def test_the_race_from_rsr_starts_the_clock_there_and_needs_training():
     assert judge(results(trl_rsr=arm(("b", 240, 100)))).from_rsr.reached.seconds == 80
 
 
-@pytest.mark.parametrize(("seconds", "won"), [(160, True), (161, False)])
-def test_the_engine_must_train_one_and_a_half_times_the_episodes(seconds, won):
+@pytest.mark.parametrize(("seconds", "won"), [(48, True), (49, False)])
+def test_the_engine_must_train_five_times_the_episodes(seconds, won):
     verdicts = judge(results(termrise_grpo=arm(("base", 0, 150), ("rpr-1", seconds, 150), episodes=640)))
     assert verdicts.speedup == pytest.approx(240 / seconds)
     assert verdicts.speed_won is won
 
 
-@pytest.mark.parametrize(("missing", "race", "speed"), [("trl", None, True), ("termrise-grpo", True, None)])
+@pytest.mark.parametrize(("missing", "race", "speed"), [("trl", None, False), ("termrise-grpo", True, None)])
 def test_a_verdict_waits_for_its_arms(missing, race, speed):
     figures = {name: result for name, result in results().items() if name != missing}
     record = table.record(figures, judge(figures))

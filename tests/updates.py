@@ -18,6 +18,7 @@ from termrise.configs.stages import RprConfig, RsrSftConfig
 from termrise.training.algorithms.batch import Batch, sample_of
 from termrise.training.algorithms.update import update_actor, update_critic
 from termrise.training.models import learner
+from termrise.training.models.activations import choose_activations
 from termrise.training.models.actor import Actor
 from termrise.training.models.critic import Critic
 from termrise.training.models.hardware import open_hardware
@@ -59,7 +60,7 @@ def run_ppo(recipe, hardware):
     layers = 1 + recipe.model.freeze_layers
     modules = (
         Critic.start(model, layers, hardware, recipe.model),
-        Actor(model, hardware, 0.8, recipe.model.activations),
+        Actor(model, hardware, 0.8, choose_activations(model, recipe.model)),
     )
     critic, actor = (learner.Learner(m, hardware, [{"params": m.parameters(), "lr": 1e-4}], 0.1) for m in modules)
     batch = Batch(EPISODES, packer_for(model, recipe, hardware))

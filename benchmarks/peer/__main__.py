@@ -39,13 +39,29 @@ def parse() -> argparse.Namespace:
         metavar="N",
         help="how often trl and trl-help are scored",
     )
+    add(
+        "--setups",
+        nargs="+",
+        choices=[f"{engine}:{rows}" for engine in ("generate", "continuous", "vllm") for rows in (1, 2, 4, 8, 16)],
+        default=("generate:4", "generate:8", "continuous:4", "vllm:4"),
+        metavar="ENGINE:MICRO_BATCH",
+        help="trl-rsr times one step of each, and trains with the fastest; engines are generate, continuous and vllm",
+    )
     return parser.parse_args()
 
 
 def run(options: argparse.Namespace) -> str:
     given, out = options.run and options.run.resolve(), options.out.expanduser().resolve()
     benchmark = Benchmark(
-        out, options.recipe, options.overrides, options.rates, options.minutes, options.lr, given, options.checkpoints
+        out,
+        options.recipe,
+        options.overrides,
+        options.rates,
+        options.minutes,
+        options.lr,
+        given,
+        options.checkpoints,
+        options.setups,
     )
     recipe = benchmark.recipe()
     if recipe.model.lora or "builtin" not in recipe.tasks.path:

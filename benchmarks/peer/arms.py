@@ -57,6 +57,7 @@ class Benchmark:
     lr: float | None = None
     run: Path | None = None
     checkpoints: int = 3
+    setups: Sequence[str] = ("generate:4",)
 
     def recipe(self, *more: str) -> Recipe:
         return load_recipe(self.source, [*self.overrides, "wandb.mode=disabled", *more])
@@ -129,7 +130,13 @@ class Benchmark:
     def _trl_from_rsr(self) -> Result:
         """At the rate of the recipe's RPR, or the quickstart's. Like termrise, it trains on every episode."""
         algorithm = self._algorithm(_TASKS_FROM_RSR, self.lr or self._rpr().actor_lr)
-        return self._train_trl("trl-rsr", (self._rsr_actor(), algorithm, self._moments(_RSR_MINUTES, 1), 0, False))
+        common, tried = (self._rsr_actor(), algorithm), {}
+        for setup in self.setups if len(self.setups) > 1 else ():  # one step of each
+            trial = self._timed_trl(f"setup-{setup.replace(':', '-')}", (*common, [0], 0, False, *_engine(setup)))
+            tried[setup] = trial["episodes"] / trial["seconds"]
+        fastest = max(tried, key=tried.get, default=self.setups[0])
+        result = self._train_trl("trl-rsr", (*common, self._moments(_RSR_MINUTES, 1), 0, False, *_engine(fastest)))
+        return result | {"setup": fastest, "setups": tried}
 
     def _termrise_grpo(self) -> Result:
         peer = finished(self.out)["trl-rsr"]
@@ -173,7 +180,7 @@ class Benchmark:
                 raise MachineError(f"{name}: termrise train ended with status {status}; its message is above")
         return {**_read_run(folder / "run"), "peak_gib": training_peak_gib(peaks, read_rows(metrics))}
 
-    def _train_trl(self, name: str, settings: tuple[Any, ...], split: str = "test") -> Result:
+    def _timed_trl(self, name: str, settings: tuple[Any, ...]) -> Result:
         """`settings` are those of a `grpo.Setup`. The training is kept, in case the evaluation is interrupted."""
         from . import grpo, work
 
@@ -188,10 +195,22 @@ class Benchmark:
             about |= {"lr": setup.algorithm.actor_lr, "minutes": setup.moments_s[-1] / 60}
             measured = {"steps": len(rewards), "reward": fmean(rewards), "peak_gib": training_peak_gib(peaks, rows)}
             write_record(trained, about | measured | _totals(rows))
+        return read_record(trained)
+
+    def _train_trl(self, name: str, settings: tuple[Any, ...], split: str = "test") -> Result:
+        from . import work
+
+        trained = self._timed_trl(name, settings)
+        recipe, folder, prepared = self._settled(), self.out / name, self.out / "tasks.json"
         clock = training_seconds(read_rows(folder / "metrics.jsonl"))
         scores = _apart(work.score, recipe, [folder / "checkpoints" / stage for stage in clock], prepared, split)
         points = [_point(stage, clock[stage], score) for stage, score in zip(clock, scores, strict=True)]
-        return {**read_record(trained), "points": points}
+        return {**trained, "points": points}
+
+
+def _engine(setup: str) -> tuple[str, int]:
+    engine, _, micro_batch = setup.partition(":")
+    return engine, int(micro_batch)
 
 
 def _apart(function: Callable[..., T], *arguments: Any) -> T:

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
-from transformers import DynamicCache, GenerationConfig, PreTrainedModel
+from transformers import ContinuousBatchingConfig, DynamicCache, GenerationConfig, PreTrainedModel
 
 from termrise.training.models.hardware import release_threads
 from termrise.training.models.weights import Weights
@@ -44,12 +44,12 @@ class GenerateSampler:
         self._start_if_all_wait()
         return await result
 
-    def load(self, weights: Weights) -> None:
+    def load(self, weights: Weights, version: int) -> None:
         own = dict(self._model.named_parameters())
         for name, tensor in weights.tensors():
             own[name].copy_(tensor)
         self._known = {}
-        self.version += 1
+        self.version = version
 
     def asleep(self) -> AbstractContextManager[None]:
         return nullcontext()
@@ -148,6 +148,26 @@ class GenerateSampler:
             )
             for (ids, _, done), states in zip(rows, _states(cache), strict=True):
                 self._known[ids] = np.array(ids), states[width - done : width - done + len(ids)]
+
+
+class ContinuousSampler(GenerateSampler):
+    """transformers' continuous batching, which is TRL's `use_transformers_continuous_batching`, with prefix sharing."""
+
+    def replies(self, requests: Sequence[Request]) -> list[list[int]]:
+        first = requests[0]
+        settings = GenerationConfig(
+            do_sample=True,
+            temperature=first.temperature,
+            top_p=first.top_p,
+            top_k=0,
+            max_new_tokens=max(request.max_tokens for request in requests),
+            eos_token_id=sorted(first.stop_ids),
+            pad_token_id=0,
+        )
+        batching = ContinuousBatchingConfig(page_size=32, num_blocks=1024, max_batch_tokens=512)
+        outputs = self._model.generate_batch([r.ids for r in requests], settings, batching, progress_bar=False)
+        release_threads()
+        return [output.generated_tokens[: r.max_tokens] for r, output in zip(requests, outputs.values(), strict=True)]
 
 
 def _padded(rows: Sequence[Sequence[int]], side: str) -> tuple[Tensor, Tensor]:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -16,6 +16,7 @@ from transformers import PrinterCallback, TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
 
 from termrise.configs.plugins import resolve
+from termrise.configs.scale import VllmConfig
 from termrise.configs.schema import Recipe
 from termrise.configs.stages import RprConfig
 from termrise.envs.pool.pool import Pool
@@ -37,10 +38,10 @@ from termrise.training.rollout.policy import TokenPolicy
 from termrise.training.rollout.scaffolds import StateMachine
 from termrise.training.rollout.stream import Rollouts
 from termrise.training.samplers.local import load_template
+from termrise.training.samplers.vllm.sampler import open_vllm
 
-from .generation import GenerateSampler
-
-_MICRO_BATCH = 4  # TRL sorts a step's rows by length, so a small one holds little padding
+from ..against_vllm import VLLM_PYTHON
+from .generation import ContinuousSampler, GenerateSampler
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,10 @@ class Setup:
     """How many of a task's rollouts get hints and examples."""
     skip_flat: bool = False
     """Whether groups of equal rewards, whose gradient is zero, are cut to one token to save their cost."""
+    engine: str = "generate"
+    """What samples: `generate`, `continuous` or `vllm`."""
+    micro_batch: int = 4
+    """TRL sorts a step's rows by length, so a small one holds little padding."""
 
 
 class Player:
@@ -160,7 +165,7 @@ def train(
         embeddings.requires_grad_(not recipe.model.freeze_embeddings)
     freeze_bottom(text_backbone(model), recipe.model.freeze_layers)
     batch = algorithm.tasks_per_step * algorithm.rollouts_per_task
-    micro_batch = max(size for size in range(1, _MICRO_BATCH + 1) if batch % size == 0)
+    micro_batch = max(size for size in range(1, setup.micro_batch + 1) if batch % size == 0)
     renamed = hasattr(GRPOConfig, "activation_checkpointing")
     arguments = GRPOConfig(
         output_dir=str(folder),
@@ -190,10 +195,16 @@ def train(
         report_to="none",
         disable_tqdm=True,
     )
-    sampler = GenerateSampler(load_model(setup.model, hardware.dtype).to(hardware.device))
-    policy = TokenPolicy(sampler, template, recipe.rollout.max_context_tokens)
-    make_env = partial(open_env, config=recipe.sandboxes)
-    with closing(Rollouts(recipe.rollout, policy, make_env, hardware.ranks)) as rollouts:
+    tokens, make_env = recipe.rollout.max_context_tokens, partial(open_env, config=recipe.sandboxes)
+    with ExitStack() as stack:
+        if setup.engine == "vllm":
+            served = recipe.model_copy(update={"vllm": VllmConfig(python=str(VLLM_PYTHON))})
+            sampler = stack.enter_context(open_vllm(served, setup.model, template.tokenizer, tokens, hardware, folder))
+        else:
+            kind = ContinuousSampler if setup.engine == "continuous" else GenerateSampler
+            sampler = kind(load_model(setup.model, hardware.dtype).to(hardware.device))
+        policy = TokenPolicy(sampler, template, tokens)
+        rollouts = stack.enter_context(closing(Rollouts(recipe.rollout, policy, make_env, hardware.ranks)))
         player = Player(setup, Pool(tasks, checks), rollouts, hardware, recipe.run.seed)
         trainer = GRPOTrainer(
             model,

@@ -63,6 +63,9 @@ def _notes(results: Results) -> Iterator[str]:
         edge = " The best is at an end of the range." * (search["lr"] in (min(rates), max(rates)))
         size = f"{trials[0]['minutes']:g} minutes each, on {trials[0]['points'][-1]['n']} validation tasks"
         yield f"TRL's learning rates, {size}: {tried}.{edge}"
+    if setups := results.get("trl-rsr", {}).get("setups"):
+        speeds = ", ".join(f"{setup} {speed:.2f}" for setup, speed in setups.items())
+        yield f"TRL's episodes a second in one step, by engine and micro-batch: {speeds}."
     if used := [f"{arm} {results[arm]['lr']:g}" for arm in _TITLES if "lr" in results.get(arm, ())]:
         yield f"Rates used: {', '.join(used)}."
 

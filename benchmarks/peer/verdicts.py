@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 RACE_MINUTES = 15
-TIME_SHARE, LEAST_GAIN, LEAST_SPEEDUP = 1 / 3, 0.10, 1.5
+TIME_SHARE, LEAST_GAIN, LEAST_SPEEDUP = 1 / 3, 0.10, 5
 _ROUNDING = 1e-9
 Results = Mapping[str, Mapping[str, Any]]
 

@@ -23,7 +23,7 @@ def trainer_bytes(recipe: Recipe, shape: Shape, ranks: int) -> dict[str, float]:
         in_head += 4 * shape.embedding  # its gradient is summed over the chunks in fp32
     parts = {
         "weights and optimisers": sum(_model_bytes(recipe, shape, ranks)),
-        "activations": tokens * kept.get(recipe.model.activations, 0),
+        "activations": tokens * kept.get(recipe.model.activations_for(shape.layers, shape.width), 0),
         "backward pass": max(in_layer, in_head),
         "runtime": _RUNTIME,
     }
@@ -92,7 +92,7 @@ def _model_bytes(recipe: Recipe, shape: Shape, ranks: int) -> tuple[float, float
     if parallel.strategy == "ddp":
         held = [12 * trained + (size if lora else 4) * frozen for trained, frozen in models]
         passing = models[0][0] * (4 if ranks == 1 else 8)  # gradients, and DDP's buckets of them
-        if size == 2 and not lora and recipe.model.activations == "keep":
+        if size == 2 and not lora and recipe.model.activations_for(shape.layers, shape.width) == "keep":
             passing += 2 * shape.layer_parameters  # the casts that the backward pass needs
     else:
         weights = 0 if parallel.offload == "all" else size / (ranks if parallel.strategy == "zero3" else 1)

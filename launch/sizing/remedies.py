@@ -20,14 +20,15 @@ def gpu_changes(recipe: Recipe, shape: Shape | None = None, ranks: int = 1) -> C
     split: Change = {"parallel.strategy": "zero3"} | ({"parallel.offload_idle": False} if parallel.offload_idle else {})
     wider = 2 * parallel.sequence_parallel
     divides = shape is not None and shape.shares_prefixes and shape.heads % wider == ranks % wider == 0
+    activations = model.activations_for(shape.layers, shape.width) if shape else model.activations
     return [
-        (model.activations == "keep", {"model.activations": "recompute"}),
+        (activations in ("keep", "auto"), {"model.activations": "recompute"}),
         (parallel.strategy != "zero3", split),
         (not parallel.offload_idle, {"parallel.offload_idle": True}),
         (parallel.mlp_tiles < 8, {"parallel.mlp_tiles": 8}),
         (model.micro_batch_tokens > context, {"model.micro_batch_tokens": context}),
         (divides, {"parallel.sequence_parallel": wider}),
-        (model.activations == "recompute", {"model.activations": "offload"}),
+        (activations == "recompute", {"model.activations": "offload"}),
         (parallel.offload == "none", {"parallel.offload": "optimizer"}),
         (parallel.strategy != "zero3" and parallel.offload == "none", split | {"parallel.offload": "optimizer"}),
         (parallel.offload == "optimizer", {"parallel.offload": "all"}),

@@ -11,6 +11,7 @@ from transformers import PreTrainedModel
 from ...configs.plugins import ESTIMATOR, Plugin
 from ...configs.schema import Recipe
 from ...configs.stages import RprConfig
+from ..models.activations import choose_activations
 from ..models.actor import Actor
 from ..models.critic import Critic
 from ..models.hardware import Hardware
@@ -48,7 +49,7 @@ class PpoTrainer:
                 {"params": module.head.parameters(), "lr": config.critic.head_lr or config.critic.lr},
             ]
             self.critic = Learner(module, hardware, groups, config.weight_decay, config.critic.max_grad_norm)
-        actor = Actor(self.model, hardware, config.temperature, settings.activations)
+        actor = Actor(self.model, hardware, config.temperature, choose_activations(self.model, settings))
         groups = [{"params": actor.parameters(), "lr": config.actor_lr}]
         self.actor = Learner(actor, hardware, groups, config.weight_decay, config.max_grad_norm)
         if config.kl_coef:

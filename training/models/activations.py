@@ -9,11 +9,21 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
-from transformers import GradientCheckpointingLayer
+from transformers import GradientCheckpointingLayer, PreTrainedModel
 
 from ...configs.errors import UserError
+from ...configs.model import ModelConfig
 from .lora import adapted_layers
 from .offload import Offloader
+
+
+def choose_activations(model: PreTrainedModel, config: ModelConfig) -> str:
+    if config.activations == "auto" and not any(
+        isinstance(part, GradientCheckpointingLayer) for part in model.modules()
+    ):
+        return "keep"
+    sizes = model.config.get_text_config()
+    return config.activations_for(sizes.num_hidden_layers, sizes.hidden_size)
 
 
 def save_activations(backbone: nn.Module, activations: str, mlp_tiles: int) -> None:

@@ -10,7 +10,7 @@ from transformers import AutoModel, PreTrainedModel
 from ...configs.errors import UserError
 from ...configs.model import ModelConfig
 from ...envs.storage import read_record, write_record
-from .activations import save_activations
+from .activations import choose_activations, save_activations
 from .actor import load_model
 from .architecture import enable_packing, freeze_bottom, text_backbone
 from .hardware import Hardware
@@ -37,7 +37,7 @@ class Critic(nn.Module):
             backbone.get_input_embeddings().requires_grad_(not config.freeze_embeddings)
         freeze_bottom(backbone, config.freeze_layers)
         enable_packing(backbone, hardware.parallel.sequence_parallel)
-        save_activations(backbone, config.activations, hardware.parallel.mlp_tiles)
+        save_activations(backbone, choose_activations(backbone, config), hardware.parallel.mlp_tiles)
         self.eval()
         if hardware.parallel.strategy != "zero3":
             self.to(hardware.device)

@@ -20,6 +20,7 @@ from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 from trl import SFTConfig, SFTTrainer
 
 from ....configs.stages import SftConfig
+from ...models.activations import choose_activations
 from ...models.actor import Actor
 from ...models.learner import accumulate
 from ...models.optimiser_state import ModelAndOptimiserState
@@ -147,7 +148,9 @@ class _PackedTrainer(SFTTrainer):
         self._context, self._loop, settings = context, loop, context.recipe.model
         self._packer = packer_for(model, context.recipe, context.hardware)
         # What Trainer wraps in DDP or ZeRO must be what takes the packs.
-        self.model = self.model_wrapped = Actor(model, context.hardware, activations=settings.activations)
+        self.model = self.model_wrapped = Actor(
+            model, context.hardware, activations=choose_activations(model, settings)
+        )
 
     def training_step(self, model: Any, inputs: dict[str, Any], num_items_in_batch: Any = None) -> Tensor:
         hardware = self._context.hardware
