@@ -56,9 +56,10 @@ def find_tasks(
     include: Sequence[str] | None = None,
     exclude: Sequence[str] | None = None,
     split: str = "",
+    rejected: bool = False,
 ) -> tuple[list[Task], list[Broken]]:
     """`split` is the one that is taken from a Hub dataset with several."""
-    tasks, broken = read_together(paths, store_folder(config), split=split)
+    tasks, broken = read_together(paths, store_folder(config), split=split, rejected=rejected)
     if not tasks and not broken:
         raise UserError(f"{', '.join(map(masked, paths))}: no task here; a Harbor task is a folder with a task.toml")
     return select(tasks, broken, include or (), exclude or (), "--")

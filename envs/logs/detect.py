@@ -6,13 +6,17 @@ from itertools import chain
 from typing import Any
 
 from ..trajectory import Trajectory, Verdict
-from .agents import atif, chat, claude_code, codex, openhands, swe_agent
+from .agents import aider, atif, chat, claude_code, codex, copilot, gemini, openhands, swe_agent
 from .assemble import assemble
 from .content import Unusable, validated
 from .entries import FINAL_DIFF, Answered, Called, Entry
 from .read_atif import UNGRADED, Extra, is_atif
 
-_KNOWN = "ATIF, Claude Code, Codex, SWE-agent, mini-swe-agent, OpenHands or OpenAI chat"
+_KNOWN = "ATIF, Claude Code, Codex, Gemini CLI, Copilot CLI, Aider, SWE-agent, mini-swe-agent, OpenHands or OpenAI chat"
+_HOLDERS = (
+    *("steps", "messages", "history", "trajectory", "conversations", "events", "responses_create_params"),
+    *("timeline", aider.KEY),
+)
 _PATCHES = ("submission", "git_patch", "model_patch", "patch")
 _OUTCOMES = ("resolved", "reward", "verified", "success")
 
@@ -30,6 +34,8 @@ class Events:
 _EVENTS = (
     Events("codex", codex.is_event, codex.read, codex.starts_anew),
     Events("claude-code", claude_code.is_event, claude_code.read, claude_code.starts_anew),
+    Events("gemini-cli", gemini.is_event, gemini.read, gemini.starts_anew),
+    Events("copilot-cli", copilot.is_event, copilot.read, copilot.starts_anew),
     Events("openhands-sdk", openhands.is_sdk_event, openhands.read_sdk),
     Events("openhands", openhands.is_event, openhands.read),
     Events("chat", chat.is_message, chat.read),
@@ -37,8 +43,7 @@ _EVENTS = (
 
 
 def holds_a_log(value: Any) -> bool:
-    lists = ("steps", "messages", "history", "trajectory", "conversations", "events", "responses_create_params")
-    return isinstance(value, list) or (isinstance(value, dict) and any(key in value for key in lists))
+    return isinstance(value, list) or (isinstance(value, dict) and any(key in value for key in _HOLDERS))
 
 
 def events_of(value: Any) -> Events | None:
@@ -73,6 +78,12 @@ def _entries(value: Any) -> tuple[str, Iterator[Entry]]:
         return "atif", atif.read(value)
     if isinstance(value, dict) and swe_agent.is_log(value):
         return "swe-agent", swe_agent.read(value)
+    if isinstance(value, dict) and isinstance(value.get(aider.KEY), str):
+        return "aider", aider.read(value[aider.KEY])
+    if isinstance(value, dict) and gemini.is_log(value):
+        return "gemini-cli", gemini.read(value["messages"])
+    if isinstance(value, dict) and copilot.is_log(value):
+        return "copilot-cli", copilot.read(value["timeline"])
     if chat.messages_in(value):
         mini = isinstance(value, dict) and str(value.get("trajectory_format")).startswith("mini-swe-agent")
         return "mini-swe-agent" if mini else "chat", chat.read(value)

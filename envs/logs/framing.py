@@ -15,6 +15,11 @@ _CODEX = re.compile(
     r"((?:(?:Chunk ID|Wall time|Exit code|Process |Original token count|Total output lines)[^\n]*\n)+)Output:\n?"
     r"(?:Total output lines: \d+\n\n)?"
 )
+_GEMINI = re.compile(
+    r"(?:Command: .*?\nDirectory: [^\n]*\n)?(?:Output|Stdout): (.*?)"
+    r"((?:\n(?:Error|Exit Code|Signal|Background PIDs): [^\n]*)*)\nProcess Group PGID: \S+\s*",
+    re.DOTALL,
+)
 _MINI = re.compile(r"(<exception>.*?</exception>\s*)?<returncode>(-?\d+)</returncode>\s*(.*)", re.DOTALL)
 _MINI_CUT = re.compile(r"<output_head>\n?(.*?)</output_head>.*?<output_tail>\n?(.*?)</output_tail>", re.DOTALL)
 _GAP = "\n[... output truncated ...]\n"
@@ -23,7 +28,7 @@ _REMINDER = re.compile(r"\n*<system-reminder>.*?(?:</system-reminder>\n?|\Z)", r
 _ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _PREAMBLE = re.compile(r"\A(?:OBSERVATION:\n|Observation: |EXECUTION RESULT of \[\w+\]:\n)")
 _FOOTER = re.compile(
-    r"(?:\[(?:The command completed|Command finished) with exit code (?P<code>-?\d+)\.?\]"
+    r"(?:(?:\[The command completed|\[Command finished|<exited) with exit code (?P<code>-?\d+)\.?[\]>]"
     r"|\[(?:Current working directory|Jupyter current working directory): (?P<folder>.*)\]"
     r"|\(Current directory: (?P<directory>.*)\)|^(?:\(\S+\) )?[\w.-]+@[\w.-]+:(?P<prompt>/\S*) ?[#$]"
     r"|(?P<unfinished>\[The command (?:has no new output|timed out).*\])"
@@ -54,7 +59,7 @@ def answered(call: Call, answer: Answered) -> Call:
         return call
     if answer.framing == "claude":
         return _claude(call, answer.text)
-    return _json(call, text) or _codex(call, text) or _mini(call, text) or _terminal(call, text)
+    return _json(call, text) or _codex(call, text) or _mini(call, text) or _gemini(call, text) or _terminal(call, text)
 
 
 def _ours(call: Call, text: str) -> Call:
@@ -98,6 +103,14 @@ def _codex(call: Call, text: str) -> Call | None:
     output = _plain(output) if call.arguments.get("tty") else output
     call = replace(call, output=output, exit_code=int(code[1]) if code else None, unfinished=not code)
     return replace(call, ends="exact", lasting=False)
+
+
+def _gemini(call: Call, text: str) -> Call | None:
+    if "\nProcess Group PGID: " not in text[-100:] or not (result := _GEMINI.fullmatch(text)):
+        return None
+    code = re.search(r"\nExit Code: (-?\d+)", result[2])
+    output = "\n".join(part for part in result[1].split("\nStderr: ") if part != "(empty)")
+    return replace(call, output=_plain(output), exit_code=int(code[1]) if code else 0, lasting=False)
 
 
 def _mini(call: Call, text: str) -> Call | None:

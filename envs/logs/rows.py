@@ -16,6 +16,7 @@ from ...configs.sandbox import SandboxConfig
 from ..runtime.images.store import store_folder
 from ..tasks.sources.addresses import masked
 from ..tasks.sources.locate import locate
+from .agents import aider
 from .content import Unusable
 from .harbor_job import Trial, is_job, is_trial, read_trial
 from .marks import refuse_failure
@@ -98,7 +99,7 @@ def check_source(source: str, config: SandboxConfig) -> list[Path]:
     if not (places := locate(source, store_folder(config), "train")):
         raise UserError(f"{source}: no such file or folder; give one, or a Hub dataset as hf://datasets/ORG/NAME")
     if not any(any(_walk(place)) for place in places):
-        raise UserError(f"{masked(source)}: expected JSON, JSON Lines or Parquet files")
+        raise UserError(f"{masked(source)}: expected JSON, JSON Lines or Parquet files, or a chat history of Aider")
     return places
 
 
@@ -111,10 +112,10 @@ def _walk(path: Path) -> Iterator[Path]:
     elif any((path / name).exists() for name in ("run.json", "passed.json", "evaluation.json")):
         yield from sorted(path.rglob("[!.]*.atif.json*"))
     else:
-        for child in (path / name for name in sorted(os.listdir(path)) if not name.startswith(".")):
-            if child.suffix.lower() in _SUFFIXES or (
-                child.is_dir() and not path.resolve().is_relative_to(child.resolve())
-            ):
+        names = (name for name in sorted(os.listdir(path)) if not name.startswith(".") or name == aider.HIDDEN_NAME)
+        for child in (path / name for name in names):
+            below = child.is_dir() and not path.resolve().is_relative_to(child.resolve())
+            if below or child.suffix.lower() in _SUFFIXES or aider.is_history(child):
                 yield from _walk(child)
 
 
@@ -132,12 +133,21 @@ def _without_nulls(value: Any) -> Any:
 
 def _file_rows(path: Path, limit: int | None) -> Iterator[Row]:
     try:
-        rows = _parquet_rows(path) if path.suffix.lower() == ".parquet" else _json_rows(path, limit)
+        if aider.is_history(path):
+            rows: Iterable[Row] = [_history_row(path, limit or MAX_LINE)]
+        else:
+            rows = _parquet_rows(path) if path.suffix.lower() == ".parquet" else _json_rows(path, limit)
         yield from (replace(row, file=path) for row in rows)
     except MemoryError:
         yield Row(str(path), problem="does not fit in memory; save it as JSON Lines, one record a line", file=path)
     except (OSError, ValueError) as error:
         yield Row(str(path), problem=f"cannot be read: {getattr(error, 'strerror', None) or error}", file=path)
+
+
+def _history_row(path: Path, limit: int) -> Row:
+    if path.stat().st_size > limit:
+        return _too_long(str(path), limit)
+    return Row(str(path), {aider.KEY: path.read_text("utf-8-sig", "replace")})
 
 
 def _parquet_rows(path: Path) -> Iterator[Row]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ...configs.sandbox import SandboxConfig
 from ..trajectory import Trajectory
+from .agents.aider import HIDDEN_NAME
 from .detect import events_of, holds_a_log, read_log
 from .rows import Row, read_rows
 
@@ -32,7 +33,7 @@ def read_sessions(sources: Sequence[str], config: SandboxConfig) -> Iterator[Ses
         logs, path = _logs(path, rows), path.resolve()
         opening = list(islice(logs, 2))
         named = path.parent.parent.name if path.parent.name == "agent" else path.stem
-        named = path.parent.name if path.name == "events" else named
+        named = path.parent.name if path.name in ("events", "events.jsonl", HIDDEN_NAME) else named
         for number, row in enumerate(chain(opening, logs), 1):
             yield Session(f"{named}-{number}" if len(opening) > 1 else named, f"{path}#{number}", row)
 

@@ -16,6 +16,7 @@ from ...configs.growth import PoolConfig
 from ..dedup.text import squeezed
 from ..storage import read_record, stamped, write_text
 from ..tasks.read import read_task
+from ..tasks.rejection import marker
 from ..tasks.task import Task
 from ..trajectory import Outcome
 from ..wrappers.stack import is_eased
@@ -236,6 +237,8 @@ class Pool:
         self._rejected |= set(record.get("rejected", ())) - edited - self.mended
         for name, folder, *rest in record["tasks"]:
             entry = Entry(name, folder if folder.startswith("/") else prefix + folder, *rest)
+            if entry.grown and marker(Path(entry.path)).exists():
+                self._rejected.add(name)
             if not given or (entry.grown and entry.lineage in self._lineages):
                 entries[name] = entry
                 self._tasks.pop(name, None)
@@ -248,6 +251,8 @@ class Pool:
         self._outcomes = defaultdict(Counter, {name: Counter(counts) for name, counts in record["outcomes"].items()})
         self._latest, self._recent = record["latest"], defaultdict(list, record["recent"])
         self._unwrapped, self.barren = set(record["unwrapped"]), set(record["barren"])
+        cut_short = {entry.lineage for entry in entries.values() if entry.grown and entry.name in self._rejected}
+        self.barren |= {entry.name for entry in self.entries.values() if entry.lineage in cut_short}
         self._promising = dict.fromkeys(name for name in record["promising"] if name in self.entries)
         for entry in (self.entries[name] for name in edited & self.entries.keys() if not self.entries[name].grown):
             for known in (self._outcomes, self._latest, self._promising):

@@ -83,7 +83,7 @@ def with_settings(command: Command, omit: str = "") -> Command:
 
 def find_task(path: str, config: SandboxConfig, include: Sequence[str] | None, exclude: Sequence[str] | None) -> Task:
     """For a command that takes just one."""
-    tasks, broken = find_tasks([path], config, include, exclude)
+    tasks, broken = find_tasks([path], config, include, exclude, rejected=True)
     if not tasks:
         raise UserError(broken[0].reason)
     if len(tasks) > 1:

@@ -67,6 +67,8 @@ def reconstruct(
             emit(json.loads(line))
     for line in funnel.unreadable:
         say(f"skipped {line}")
+    for line in funnel.fruitless:
+        say(f"nothing came of {line}")
     (say if as_json else show)(_describe(funnel))
     say(f"{outcomes} says what became of each log" + (f"; {writer}" if writer else ""))
     if unanswered := sum(reasons[NO_ANSWER] for reasons in funnel.lost.values()):

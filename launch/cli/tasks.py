@@ -8,14 +8,15 @@ from typing import Annotated
 
 import typer
 
-from ...configs.errors import SandboxError, UserError
+from ...configs.errors import SandboxError, UserError, suggest
 from ...configs.sandbox import SandboxConfig
 from ...envs.gate.gate import ValidationResult
 from ...envs.runtime.images.prepare import Preparer, last_failure
 from ...envs.runtime.images.store import store_folder
 from ...envs.sandbox.choice import choose
 from ...envs.synthesis.families.generate import generate as generate_drafts
-from ...envs.tasks.read import Broken
+from ...envs.tasks import rejection
+from ...envs.tasks.read import Broken, read_tasks
 from ...envs.tasks.task import Split, Task
 from ...envs.tasks.write import write_task
 from ..console import emit, progress, say, show, table
@@ -102,6 +103,21 @@ def generate(
     except (FileExistsError, NotADirectoryError, PermissionError) as error:
         raise UserError(f"--out: cannot write in {out}: {error.strerror}; choose another folder") from error
     say(f"wrote {written} tasks in {out}" + (f"; {count - written} were there already" if written < count else ""))
+
+
+@app.command()
+def reject(
+    folder: Annotated[Path, typer.Argument(help="A folder of tasks, or a run's directory.")],
+    names: Annotated[list[str], typer.Argument(metavar="NAME...", help="The names of the tasks.")],
+    reason: Annotated[str, typer.Option(help="Why, for whoever reads it later.")] = "a person rejected it",
+) -> None:
+    """Keep tasks and their descendants out of training and evaluation. No task is deleted."""
+    tasks = {task.name: task for task in read_tasks([folder.expanduser()])[0]}
+    for name in (name for name in names if name not in tasks):
+        raise UserError(f'{folder}: has no task "{name}"; {suggest(name, list(tasks)[:1000])}')
+    for name in names:
+        for task in rejection.reject(tasks[name], list(tasks.values()), reason):
+            show(f"rejected {task.name}; to undo, delete {rejection.marker(task.path)}")
 
 
 def _tabulate(tasks: list[Task], config: SandboxConfig) -> None:

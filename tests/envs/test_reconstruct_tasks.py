@@ -12,6 +12,7 @@ from scripted import chat_server, read_lines
 from termrise.configs.loader import load_recipe
 from termrise.envs.gate.gate import play
 from termrise.envs.llm.client import open_author
+from termrise.envs.synthesis.reconstruct.from_log import UNDECIDED
 from termrise.envs.synthesis.reconstruct.options import Options
 from termrise.envs.synthesis.reconstruct.pairing import nearest
 from termrise.envs.synthesis.reconstruct.reconstruct import reconstruct
@@ -57,8 +58,8 @@ def test_with_no_author_only_a_faithful_success_becomes_a_task(run, tmp_path, ma
     steps = [("cat 'a $x.txt'", "one*\ntwo\n"), ("ls", "a $x.txt\nkeep.md\nrun.sh\n"), edit, ("chmod +x run.sh", "")]
     steps += [("git diff --name-only", "a $x.txt\nrun.sh\n"), ("echo 'print(6 * 7)' > try.py; python try.py", "42\n")]
     logs = {
-        "good": chat("Reword it.", *steps),
-        "lesser": chat("Reword  it.", steps[0], edit),
+        "good": chat(asked := f"Replace `one*` with \"{odd}\" in 'a $x.txt'. Make run.sh executable.", *steps),
+        "lesser": chat(asked.replace(" in ", "  in "), steps[0], edit),
         "failed": chat("Fail.", *steps, resolved=False),
         "unfaithful": chat("Count.", ("wc -l data.csv | tee n", "900 data.csv\n")),
         "looks": chat("Look.", steps[0]),
@@ -81,10 +82,65 @@ def test_with_no_author_only_a_faithful_success_becomes_a_task(run, tmp_path, ma
     }
     assert (outcomes["good"]["fidelity"], outcomes["unfaithful"]["fidelity"]) == (1, 0)
     (task,), broken = read_tasks([tmp_path / "out"])
-    assert (task.instruction, task.tags, task.lineage, broken) == ("Reword it.", ("unreviewed",), "good", [])
+    assert (task.instruction, task.tags, task.lineage, broken) == (asked, (), "good", [])
     another_way = f"cat > 'a $x.txt' <<'E'\n{odd}\ntwo\nE\nchmod 744 run.sh"
     scripts = another_way, f"{another_way}; rm keep.md", another_way.replace("744", "644")
     assert [passes(task, script) for script in scripts] == [True, False, False]
+
+
+PATCH = "*** Begin Patch\n*** Update File: {}\n@@\n-alpha\n+beta\n*** End Patch\n"
+
+
+def test_a_patch_through_the_shell_is_a_patch(run, tmp_path):
+    whole, near, done = (
+        PATCH.format("/app/v.txt"),
+        PATCH.format("v.txt"),
+        "Success. Updated the following files:\nM v\n",
+    )
+    refused = ("shell", {"command": ["apply_patch", whole.replace("alpha", "gamma")]}, "Failed to find expected lines")
+    commands = {
+        "argument": ["apply_patch", whole],
+        "heredoc": ["bash", "-lc", f"apply_patch <<'EOF'\n{whole}EOF"],
+        "after-cd": ["bash", "-lc", f"cd /app && applypatch <<EOF\n{near}EOF"],
+        "piped": ["bash", "-lc", f"cat <<'EOF' | apply_patch\n{near}EOF"],
+    }
+    look = ("shell", {"command": ["bash", "-lc", "cat /app/v.txt"]}, "alpha\n")
+    logs = {
+        name: chat(
+            f"Replace alpha with beta in /app/v.txt. ({name})", look, refused, ("shell", {"command": words}, done)
+        )
+        for name, words in commands.items()
+    }
+    assert {name: (each["fidelity"], each["tasks"]) for name, each in run(logs).items()} == {
+        name: (1, [f"{name}-log"]) for name in commands
+    }
+    task = read_tasks([tmp_path / "out"])[0][0]
+    assert [passes(task, f"printf {word} > v.txt") for word in ("beta", "gamma")] == [True, False]
+
+
+def test_with_no_author_a_task_is_made_only_if_its_request_decides_the_checks(run, tmp_path):
+    look = ("cat a.txt", "one ones\nsix\n")
+    open_ended = [
+        ("Write a greeting to /app/hi.txt.", "echo Hello > /app/hi.txt"),
+        ("Write a greeting to hi.txt.", "echo greeting > hi.txt"),
+        ('Write a greeting, such as "Hello", to hi.txt.', "echo Hello > hi.txt"),
+        ('Write a note that mentions "Hello" to hi.txt.', "echo Hello > hi.txt"),
+        ("Back up a.txt.", "cp a.txt a.bak"),
+        ("Tidy up.", "rm a.txt"),
+        ("Make a.txt private.", "chmod 600 a.txt"),
+        ("Replace one with two in a.txt.", "sed -i s/one/two/g a.txt"),
+        ('Add the line "ten" to a.txt.', "echo ten >> a.txt"),
+    ]
+    decided = [
+        ('Write "Hello there" to hi.txt.', "echo Hello there > hi.txt", "printf 'Hello there' | tee hi.txt"),
+        ("Append the line ten to a.txt.", "echo ten >> a.txt", "sed -i '$a ten' a.txt"),
+        ("Copy a.txt into the new folder old.", "mkdir old && cp a.txt old", "install -D a.txt old/a.txt"),
+        ("Gzip a.txt.", "gzip a.txt", "gzip -9k a.txt"),
+    ]
+    outcomes = run({f"n{n:02}": chat(case[0], look, (case[1], "")) for n, case in enumerate(open_ended + decided)})
+    assert [each["reason"] for each in outcomes.values()] == [UNDECIDED] * len(open_ended) + [""] * len(decided)
+    tasks = read_tasks([tmp_path / "out"])[0]
+    assert [passes(task, other) for task, (*_, other) in zip(tasks, decided, strict=True)] == [True] * len(decided)
 
 
 def behaviour(argument, result, new=True):

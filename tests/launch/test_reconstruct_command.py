@@ -31,3 +31,9 @@ def test_logs_become_tasks_that_pass_the_check(cli, tmp_path):
     assert (result.returncode, json.loads(result.stdout)["tasks"]) == (0, ["own-log"])
     checked = cli("tasks", "check", tmp_path / "out", "--json", "--fresh", "--repeats", 1)
     assert json.loads(checked.stdout) == {"name": "own-log", "ok": True, "reason": ""}
+
+
+def test_a_log_that_yields_nothing_says_why(cli, tmp_path):
+    (tmp_path / "own.json").write_text(json.dumps(to_atif(trajectory("Look.", ("ls", "a.txt")), "m")))
+    result = cli("tasks", "reconstruct", tmp_path / "own.json", "--out", tmp_path / "out", "--replay-only")
+    assert "nothing came of own: it shows no file's content: 1 paths are only named" in result.stderr

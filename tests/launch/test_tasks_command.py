@@ -92,3 +92,15 @@ def test_a_machine_without_a_sandbox_exits_with_3(cli, make_task, tmp_path):
         result = cli(*arguments, env={"PATH": str(programs)}, cwd=tmp_path)
         assert result.returncode == 3
         assert "bwrap is not installed\nRun `make setup`" in result.stderr
+
+
+def test_rejected_tasks_their_descendants_and_unreviewed_tasks_are_left_out(cli, make_task, tmp_path):
+    make_task(name="root")
+    for number, parent in enumerate(("root", "g1", "g2"), 1):
+        metadata = f'[metadata]\nlineage = "root"\ngeneration = {number}\nparent = "{parent}"\n'
+        make_task({"task.toml": metadata}, name=f"g{number}")
+    make_task({"task.toml": '[metadata]\ntags = ["unreviewed"]\n', "tests/describe.sh": ""}, name="old-log")
+    assert cli("tasks", "reject", tmp_path / "tasks", "g2", "--reason", "It is unfair.").returncode == 0
+    listed = cli("tasks", "list", tmp_path / "tasks", "--json")
+    assert [json.loads(line)["name"] for line in listed.stdout.splitlines()] == ["g1", "root"]
+    assert "3 rejected tasks are left out, such as g2: It is unfair." in listed.stderr

@@ -149,7 +149,6 @@ class TaskBuilder:
             "fidelity": round(fidelity, 3),
             "partial_files": sum(file.state == "partial" for file in workspace.files),
             "stand_in_files": len(env.stand_ins),
-            "tags": ["unreviewed"] if mode == "log" else [],
         }
         draft = replace(draft, metadata=metadata)
         with tempfile.TemporaryDirectory() as folder:

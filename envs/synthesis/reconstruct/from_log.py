@@ -1,4 +1,4 @@
-"""A task with no author: the log's request, its commands as the reference, and checks from their effect."""
+"""A task with no author: the log's request, its commands as the reference, and checks of what the request decides."""
 
 import posixpath
 import re
@@ -9,6 +9,7 @@ from shlex import quote
 from ...paths import within
 from ...tasks.write import Draft
 from ..families.world import FileCheck
+from .decided import Request
 from .dropped import Dropped
 from .environment import SandboxSession, WorkspaceEnvironment
 from .fidelity import Fidelity, measure
@@ -16,6 +17,7 @@ from .replay.workspace import Workspace, relative
 from .verifier import describe, graded, holds
 
 MAX_PATHS = 200
+UNDECIDED = "its request allows other right answers, so it needs an author"
 _BY_PRODUCT = re.compile(r"/(?:\.git|__pycache__|node_modules|\.?venv|\.\w*_?cache|[^/]+\.egg-info)(?:/|$)")
 _SCRATCH = (".py", ".sh", ".js", ".patch", ".diff", ".bak", ".orig")
 State = tuple[str, str]
@@ -41,14 +43,25 @@ async def task_from_log(env: WorkspaceEnvironment, name: str, replayed: States) 
     async with env.open() as session:
         before = await describe(session, [*replayed, *others])
         await session.play(solution)
-        after = await describe(session, list(replayed))
+        after, snapshot = await describe(session, list(replayed)), await session.snapshot()
+        texts = {path: snapshot.read(path) for path in replayed}
     _refuse_guesses(before, after)
     changed = [path for path in replayed if before[path] != replayed[path] and before[path] != after[path]]
     wanted = [path for path in changed if not _is_scratch(path, before[path][0], workspace.request)] or changed
     if not any(after[path] == replayed[path] for path in wanted):
         raise Dropped("its commands leave nothing to check")
-    checks = [check for path in wanted for check in _checks(path, workspace, before[path], after[path], replayed[path])]
-    unharmed = holds(("content", path, before[path][0]) for path in others)
+    request = Request(workspace, {path: content for path, (content, _) in before.items()})
+    # Whether the original of a packed or unpacked file stays is the solver's choice.
+    originals = {other for path in wanted if before[path][0] == "absent" for other in (f"{path}.gz", path[:-3])}
+    originals = {path for path in originals if f"{path}.gz" in wanted or path.endswith(".gz")}
+    checks: list[FileCheck] = []
+    for path in (path for path in wanted if path not in originals):
+        text = content.decode(errors="replace") if (content := texts[path]) is not None else None
+        steady = "" if after[path] == replayed[path] else f"{path} comes out differently each time"
+        if doubt := steady or request.doubt(path, after[path][0], text):
+            raise Dropped(UNDECIDED, doubt)
+        checks += _checks(path, request, before[path], after[path])
+    unharmed = holds(("content", path, before[path][0]) for path in others if path not in originals)
     files = graded([*checks, FileCheck("nothing else is harmed", unharmed, secondary=True)], solution)
     return env.draft(name, workspace.request, files)
 
@@ -81,17 +94,15 @@ def _refuse_guesses(before: States, after: States) -> None:
             raise Dropped("it does not show whether a target was a folder", path)
 
 
-def _checks(path: str, workspace: Workspace, before: State, after: State, again: State) -> Iterator[FileCheck]:
-    name, (content, mode) = relative(path, workspace.root), after
-    if after != again:
-        yield FileCheck(f"{name} is there", f"[ -s {quote(path)} ]", secondary=True)
-        return
-    fate = "gone" if content == "absent" else "as the log left it"
+def _checks(path: str, request: Request, before: State, after: State) -> Iterator[FileCheck]:
+    name, (content, mode) = relative(path, request.workspace.root), after
+    fate = "gone" if content == "absent" else "as asked"
     yield FileCheck(f"{name} is {fate}", holds([("content", path, content)]), secondary=content == before[0])
-    usual = before[1] if before[0] != "absent" else "644" if content.startswith("file") else "755"
-    if mode == usual or "absent" in (content, mode, usual) or content.startswith("link"):
+    if mode == before[1] or content == "absent" or content.startswith("link"):
         return
-    if int(mode, 8) & ~int(usual, 8) & stat.S_IXUSR and mode not in workspace.request:
-        yield FileCheck(f"{name} is executable", f"[ -x {quote(path)} ]")
-    else:
+    if request.says(f"0?{mode}"):
         yield FileCheck(f"{name} has mode {mode}", holds([("mode", path, mode)]))
+    elif int(mode, 8) & stat.S_IXUSR and content != "folder" and request.says("executable"):
+        yield FileCheck(f"{name} is executable", f"[ -x {quote(path)} ]")
+    elif content == before[0]:
+        raise Dropped(UNDECIDED, f"it does not give the mode of {name}")

@@ -22,6 +22,8 @@ class Funnel:
     """By mode."""
     unreadable: list[str] = field(default_factory=list)
     """The first few, each with its reason."""
+    fruitless: list[str] = field(default_factory=list)
+    """The same for those that were replayed, and gave nothing."""
 
 
 def count(outcomes: Iterable[Outcome], steps: Sequence[str], folder: Path) -> Funnel:
@@ -38,5 +40,7 @@ def count(outcomes: Iterable[Outcome], steps: Sequence[str], folder: Path) -> Fu
             funnel.tasks.update(task.rpartition("-")[2] for task in outcome.tasks)
             if outcome.reached in ("found", "read") and len(funnel.unreadable) < _NAMED:
                 funnel.unreadable.append(f"{outcome.source}: {outcome.detail}")
+            elif outcome.reason and len(funnel.fruitless) < _NAMED:
+                funnel.fruitless.append(": ".join(filter(None, (outcome.name, outcome.reason, outcome.detail))))
     write_record(folder / "funnel.json", {"survived": funnel.survived, "lost": funnel.lost, "tasks": funnel.tasks})
     return funnel

@@ -4,6 +4,7 @@ import json
 import logging
 import re
 import shutil
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -62,7 +63,17 @@ class Selection:
         if self.from_log and not workspace.request:
             raise Dropped("it has no request")
         if self.from_log and not any(step.acts for step in workspace.steps):
-            raise Dropped("it changes nothing")
+            raise Dropped("it changes nothing", _calls(trajectory))
+
+
+def _calls(trajectory: Trajectory) -> str:
+    tools = Counter(call.tool for turn in trajectory.turns for call in turn.calls)
+    return f"its tool calls: {', '.join(f'{count} {tool}' for tool, count in tools.most_common(8)) or 'none'}"
+
+
+def _no_content(trajectory: Trajectory, workspace: Workspace) -> dict[str, str]:
+    paths = f"{len(workspace.files)} paths are only named, and {len(workspace.withheld)} are the agent's own work"
+    return {"reached": "replayed", "reason": "it shows no file's content", "detail": f"{paths}; {_calls(trajectory)}"}
 
 
 def take_in(sessions: Iterable[Session], selection: Selection, ledger: Ledger, out: Path, replays: Path) -> None:
@@ -97,7 +108,7 @@ def _replayed(session: Session, selection: Selection, folder: Path) -> dict[str,
         return {"reached": reached, "reason": dropped.reason, "detail": dropped.detail}
     save(workspace, folder)
     if selection.options.replay_only:
-        return {"reached": "selected"}
+        return {"reached": "selected"} if workspace.shown else {**_no_content(trajectory, workspace)}
     twins = digest(_words(workspace.request) or folder.name, workspace.task, workspace.root)
     return {"reached": reached, "final": False, "twins": twins, "rank": workspace.line_count + len(workspace.files)}
 

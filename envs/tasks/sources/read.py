@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ....configs.errors import UserError
 from ..read import Broken, Found, search, with_unique_names
+from ..rejection import why_rejected
 from ..task import Task
 from .locate import locate
 from .parquet import NotTasks, read_parquet
@@ -24,11 +25,16 @@ def read_source(
 
 
 def read_together(
-    sources: Sequence[str], store: Path, taken: Collection[str] = (), split: str = ""
+    sources: Sequence[str], store: Path, taken: Collection[str] = (), split: str = "", rejected: bool = False
 ) -> tuple[list[Task], list[Broken]]:
-    """What two sources hold is read once."""
+    """What two sources hold is read once. Tasks that are `rejected` are left out, unless they are asked for."""
     visited: set[str] = set()
-    return with_unique_names([item for source in sources for item in _found(source, store, split, visited)], taken)
+    found = [item for source in sources for item in _found(source, store, split, visited)]
+    tasks, broken = with_unique_names(found, taken)
+    reasons = {task.name: reason for task in tasks if not rejected and (reason := why_rejected(task))}
+    if reasons:
+        _log.warning("%d rejected tasks are left out, such as %s: %s", len(reasons), *min(reasons.items()))
+    return [task for task in tasks if task.name not in reasons], broken
 
 
 def select(

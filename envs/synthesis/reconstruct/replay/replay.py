@@ -17,7 +17,7 @@ from ....trajectory import Call, Trajectory
 from .events import ANY, Diffed, Event, Listed, Missing, Named, Seen, SeenEnd
 from .history import History
 from .needs import find_needs
-from .scripts import as_shell
+from .scripts import as_shell, patcher
 from .scrub import scrub
 from .shell import ShellReplay, resolved
 from .text import Text
@@ -33,6 +33,9 @@ _NOISE = re.compile(r"(?:^|/)(?:\.git|__pycache__|\.tmux-sockets|\.pytest_cache)
 _INSTALLED = re.compile(r"(?:^|/)(?:node_modules|site-packages|dist-packages|\.?venv)/")
 _SHELL_STATE = ("cd", "pushd", "popd", ":", "set", "shopt", "umask", "alias", "source", ".")
 _LOOKS = (Seen, SeenEnd, Named, Listed, Missing, Diffed)
+_PATCH_REFUSED = re.compile(
+    r"\s*(?:apply_patch verification failed|patch rejected|Failed to |Invalid (?:patch|Context))"
+)
 _TELLING, _MAX_TELLING = 20, 500
 
 
@@ -82,6 +85,8 @@ class _Playback:
                 self.shell.folder = resolved(root, call.folder_after)
 
     def _command(self, call: Call, number: int) -> list[Event]:
+        if "*** Begin Patch" in call.arguments["command"] and _PATCH_REFUSED.match(call.output or ""):
+            return []
         folder, known = self.shell.folder, len(self.shell.programs)
         events, command = self.shell.follow(call), call.arguments["command"].replace("\0", "")
         programs = {each.program for each in self.shell.programs[known:]}
@@ -91,6 +96,9 @@ class _Playback:
             command = f"eval {quote(command)}"
         if "exit" in programs or (stateful and not call.lasting):
             command = f"(\n{command}\n)"
+        if self.shell.patches:  # a sandbox has no such program, and nothing prints its report
+            command = f"{patcher(self.shell.patches)}\n{command}"
+            call = replace(call, output=None, exit_code=call.exit_code or 0)
         if folder != self._standing:
             self.steps.append(LoggedCommand(number, f"cd {quote(folder)}", None, None, True))
         self._standing = self.shell.folder

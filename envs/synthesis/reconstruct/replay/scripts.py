@@ -4,6 +4,7 @@ import posixpath
 from collections.abc import Iterable
 from shlex import quote
 
+from .diffs import read_patch
 from .edits import Append, Overwrite, Replace, Splice
 from .events import Edited, Event, Moved, Ran, Removed
 from .text import joined
@@ -13,6 +14,13 @@ UNKNOWN = "false # the log does not show this change"
 
 def as_shell(events: Iterable[Event]) -> str:
     return " &&\n".join(filter(None, map(_command, events)))
+
+
+def patcher(patches: Iterable[str]) -> str:
+    """A shell function in place of Codex's `apply_patch`. Each call of it makes the next patch's changes."""
+    changes = (as_shell(read_patch(patch, lambda path: posixpath.join(".", path))) or "false" for patch in patches)
+    cases = "".join(f"{number}) {change} ;;\n" for number, change in enumerate(changes, 1))
+    return f"patched=0; apply_patch() {{ case $((++patched)) in\n{cases}esac; }}; applypatch() {{ apply_patch; }}"
 
 
 def _command(event: Event) -> str:

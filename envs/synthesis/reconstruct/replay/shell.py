@@ -18,6 +18,7 @@ from .programs import SILENT
 from .views import files_read, read_views
 
 HOME = "/root"
+PATCHERS = ("apply_patch", "applypatch")
 _TRACEBACK = re.compile(r'^ *File "(/[^"<>\n]+)", line \d+', re.MULTILINE)
 
 
@@ -34,13 +35,15 @@ class ShellReplay:
     def __init__(self, root: str) -> None:
         self.root = self.folder = self._previous = root
         self.programs: list[Command] = []
+        self.patches: list[str] = []
+        """What the last call gave to `apply_patch`."""
         self.reported = ""
         """What `pwd` printed, before any `cd`."""
         self._variables = {"HOME": HOME}
         self._stack: list[str] = []
 
     def follow(self, call: Call) -> list[Event]:
-        start = self.folder
+        start, self.patches = self.folder, []
         self._variables["PWD"] = start
         found = pipelines(call.arguments["command"], self._variables)
         text, errors = without_errors(call, found)
@@ -138,6 +141,9 @@ class ShellReplay:
             own = [line for line in errors if line.startswith(f"{command.program}: ") or "sh: " in line]
             yield from (Missing(run.locate(word)) for word in absent(command, own))
             no_program = any(line.endswith(f"{command.words[0]}: command not found") for line in own if command.words)
+            if command.program in PATCHERS and not no_program:
+                command = replace(command, given=command.given or "".join(command.words[1:2]) or text or "")
+                self.patches.append(command.given or "")
             if not no_program and not no_effect(run, command):
                 yield from effects(command, run.locate, run.sure and not run.failed)
             text = text if command.program == "tee" and command.given is None else printed(command)

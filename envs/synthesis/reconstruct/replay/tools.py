@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from ....logs.entries import FINAL_DIFF
+from ....paths import absolute
 from ....trajectory import Call
 from .diffs import Locate, read_diff, read_patch
 from .edits import Append, Change, Edit, Overwrite, Replace, Splice
@@ -26,11 +27,17 @@ _FAILURE = re.compile(
 _WINDOW = re.compile(r"^\[File: (.+?) \((\d{1,9}) lines total(?: after edit)?\)\]$", re.MULTILINE)
 _WINDOW_ROW = re.compile(r"(\d{1,9})[:|](.*)", re.DOTALL)
 _ROW = re.compile(r" *(\d{1,9})(?:[\t→]|$)(.*)", re.DOTALL)
+_OTHER_ROW = re.compile(r" *L?(\d{1,9})(?: ?\| ?|: ?)(.*)", re.DOTALL)
+_PART = re.compile(
+    r"\s*IMPORTANT: The file content has been truncated\.\nStatus: Showing lines (\d{1,9})-\d+ of \d+ .*?---\n", re.S
+)
+_READERS = ("view", "read", "read_file", "readfile", "read_text_file", "view_file")
+_RANGES = {"offset", "limit", "start_line", "end_line", "start", "end", "head", "tail", "view_range", "line_range"}
 _WRITING = re.compile(r"edit|write|replace|insert|append|creat|patch")
 
 
 def failed(call: Call) -> bool:
-    return bool(call.exit_code or _FAILURE.match(call.output or ""))
+    return bool(call.exit_code or (not call.details.get("unnumbered") and _FAILURE.match(call.output or "")))
 
 
 def read_tool(call: Call, locate: Locate) -> Iterator[Event]:
@@ -38,6 +45,7 @@ def read_tool(call: Call, locate: Locate) -> Iterator[Event]:
     action = str(call.arguments.get("command")) if tool in _EDITORS else tool
     window = _WINDOW.search(output.text)
     named = _text(call, "file_path", "path", "filePath", "absolute_path", "file_name", "filename", "notebook_path")
+    named = named or _text(call, "target_file", "dir_path")
     path = locate(window[1] if window else named or "")
     if tool == "python":
         yield Ran(_text(call, "code") or "")
@@ -49,8 +57,10 @@ def read_tool(call: Call, locate: Locate) -> Iterator[Event]:
     elif tool in ("apply_patch", "applypatch"):
         for event in read_patch(_text(call, "input", "patch") or "", locate):
             yield Edited(event.path, Edit()) if call.output is None and isinstance(event, Edited) else event
-    elif action in ("view", "read", "read_file") and named:
+    elif action in _READERS and named:
         yield from _view(call, path, output, locate)
+    elif tool == "list_directory":
+        yield from _entries(path, output.lines())
     elif tool in ("glob", "find_file", "ls", "grep", "search_dir", "search_file"):
         yield from _search(call, tool, output, locate)
     else:
@@ -98,6 +108,11 @@ def _view(call: Call, path: str, output: ExpectedOutput, locate: Locate) -> Iter
             yield Seen(path, Text.at(first, rows[: -1 if output.cut else None], exact=True))
         return
     lines, span = _numbered(output.lines()), call.arguments.get("view_range") or ()
+    if call.tool.lower() not in _EDITORS and call.tool != "Read":  # those two always number the lines
+        lines = {} if call.details.get("unnumbered") else _numbering(output.lines())
+        if not lines:
+            yield Seen(path, _unnumbered(call, output))
+            return
     span = re.findall(r"-?\d+", span) if isinstance(span, str) else span
     last = _number(span[-1]) if isinstance(span, list) and span else None
     if call.tool.lower() not in _EDITORS:
@@ -113,6 +128,35 @@ def _view(call: Call, path: str, output: ExpectedOutput, locate: Locate) -> Iter
         yield Seen(path, Text(lines, exact=False))
     elif call.arguments.get("impl_source") in ("default", None) and "start" in call.arguments and not span:
         yield Seen(path, replace(Text.of(output.text), exact=False))
+
+
+def _numbering(rows: list[str]) -> dict[int, str]:
+    """The lines by number, if a viewer numbered them: all but a frame of two, without a gap."""
+    for pattern in (_ROW, _OTHER_ROW):
+        lines = _numbered(rows, pattern)
+        framed = len(lines) == len(rows) or (len(lines) >= len(rows) - 2 and not re.match(r"\w+[\t|]", rows[0]))
+        if framed and any(lines.values()) and list(lines) == list(range(min(lines), min(lines) + len(lines))):
+            return lines
+    return {}
+
+
+def _unnumbered(call: Call, output: ExpectedOutput) -> Text:
+    if part := _PART.match(output.text):
+        return Text.at(int(part[1]), replace(output, text=output.text[part.end() :]).parts()[0])
+    ranges = {name: value for name, value in call.arguments.items() if name in _RANGES and value is not None}
+    from_start = ranges.get("start_line", 1) == 1 and ranges.keys() <= {"start_line", "end_line", "limit", "head"}
+    if not output.cut and (call.details.get("unnumbered") or (from_start and ranges.keys() <= {"start_line"})):
+        return replace(Text.of(output.text), exact=output.ends == "exact")
+    return Text.at(1, output.parts()[0]) if from_start else Text(loose=tuple(output.parts()), exact=False)
+
+
+def _entries(folder: str, rows: list[str]) -> Iterator[Event]:
+    """A folder's listing, with one name in a row."""
+    yield Named(folder, "folder")
+    for row in (row for row in rows if not re.match(r"Directory |\(\d+ .*ignored\)|$", row)):
+        name = re.sub(r"^\[(?:DIR|FILE)\] | \(\d+ bytes\)$", "", row)
+        is_folder = row.startswith("[DIR] ") or row.endswith("/")
+        yield Named(absolute(folder, name), "folder" if is_folder else "unknown" if name == row else "file")
 
 
 def _edit(call: Call, action: str, path: str) -> Iterator[Event]:
