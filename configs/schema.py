@@ -67,7 +67,7 @@ class RolloutConfig(Section):
     max_turns: Size = 50
     """The most turns in an episode. An episode that reaches a limit is graded as it stands."""
     max_reply_tokens: Size = 1024
-    """The most tokens in one reply. If a reply is cut off, none of its commands run."""
+    """The most tokens in one reply. If a reply is cut off within a command, none of its commands run."""
     max_context_tokens: Size = 8192
     """The most tokens in the model's context. It cannot exceed the model's own limit."""
     cache_tokens: Size = 32768

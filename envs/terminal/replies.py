@@ -12,6 +12,7 @@ from ..trajectory import Keys
 
 MAX_WAIT_S = 60.0
 _KEYSTROKES = re.compile(r"<keystrokes([^>]*)>(.*?)</keystrokes>", re.DOTALL)
+_THOUGHTS = re.compile(r"<(analysis|plan)>.*?</\1>", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,8 @@ class Parsed:
     claim: bool = False
     error: str = ""
     warning: str = ""
+    whole: bool = False
+    """Whether the reply's format is closed, and only prose follows it."""
 
 
 def read_json(text: str) -> Parsed:
@@ -38,13 +41,13 @@ def read_json(text: str) -> Parsed:
         return Parsed(error='"keystrokes" must be a string')
     keys = [Keys(command["keystrokes"], waiting_s(command.get("duration"))) for command in commands]
     claim = claim.lower() in ("true", "1", "yes") if isinstance(claim, str) else bool(claim)
-    return Parsed(tuple(keys), claim, warning=_warning(text[:start] + text[end:], keys))
+    return Parsed(tuple(keys), claim, warning=_warning(text[:start] + text[end:], keys), whole="{" not in text[end:])
 
 
 def read_xml(text: str) -> Parsed:
     """The text inside a tag is taken as it is, with no entity decoded."""
     before, _, rest = text.partition("<response>")
-    body, _, after = rest.partition("</response>")
+    body, closed, after = rest.partition("</response>")
     if not body.strip():
         return Parsed(error="the reply must be inside <response> and </response>")
     claim = bool(re.search(r"<task_complete>\s*true\s*</task_complete>", body, re.IGNORECASE))
@@ -52,9 +55,12 @@ def read_xml(text: str) -> Parsed:
     if not section and not claim and not re.search(r"<commands\s*/>", body):
         return Parsed(error="the reply has no <commands> section")
     found = _KEYSTROKES.findall(section[1] if section else "")
+    if len(found) < len(re.findall(r"<keystrokes\b[^>]*(?<!/)>", _THOUGHTS.sub("", body))):
+        return Parsed(error="each <keystrokes> must be closed, and be inside the one <commands> section")
     keys = [Keys(typed, _attribute_s(attributes)) for attributes, typed in found]
     missing = [f"There is no <{name}> section." for name in ("analysis", "plan") if f"<{name}" not in body]
-    return Parsed(tuple(keys), claim, warning=" ".join([*missing, _warning(before + after, keys)]).strip())
+    warning = " ".join([*missing, _warning(before + after, keys)]).strip()
+    return Parsed(tuple(keys), claim, warning=warning, whole=bool(closed) and "<response" not in after)
 
 
 def thoughts(text: str) -> tuple[str, str]:
@@ -99,6 +105,7 @@ def _attribute_s(attributes: str) -> float:
 
 def _warning(outside: str, keys: Sequence[Keys]) -> str:
     warnings = ["Write nothing outside the reply's format."] if outside.strip() else []
+    warnings += ["The keystrokes outside it were not typed."] if "keystrokes" in outside else []
     if any(len(key.text) > 8 and not key.text.endswith("\n") for key in keys[:-1]):  # longer than a key's name
         warnings.append("Keystrokes without a final newline join those that follow.")
     return " ".join(warnings)

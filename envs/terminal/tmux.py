@@ -91,10 +91,11 @@ class Terminal:
         return f"{self._tmux} display-message -p -t {_SESSION} '#{{{variable}}}'"
 
     def _send(self, text: str) -> str:
-        quoted, tmux = shlex.quote(text), self._tmux
+        tmux = self._tmux
         if len(text.encode(errors="replace")) <= _MAX_ARGUMENT_BYTES:
-            return f"{tmux} send-keys -t {_SESSION} -- {quoted}"
-        return f"printf %s {quoted} | {tmux} load-buffer - && {tmux} paste-buffer -d -t {_SESSION}"
+            escaped = text[:-1] + "\\;" if text.endswith(";") else text  # or tmux takes it as the end of its command
+            return f"{tmux} send-keys -t {_SESSION} -- {shlex.quote(escaped)}"
+        return f"printf %s {shlex.quote(text)} | {tmux} load-buffer - && {tmux} paste-buffer -d -t {_SESSION}"
 
     def _see(self, buffer: str) -> Seen:
         screen = "\n".join(buffer.split("\n")[-_ROWS - 1 :])

@@ -97,3 +97,15 @@ def test_a_terminal_that_is_closed_or_out_of_time_ends_the_episode(box, make_tas
     assert asyncio.run(run(make_task(), [Keys("echo done > out.txt; exit\n", 1)])) == ("sandbox", "pass")
     late = [Keys("", 60), Keys("echo done > out.txt\n", 1)]
     assert asyncio.run(run(make_task({"task.toml": "[agent]\ntimeout_sec = 1"}), late)) == ("time", "fail")
+
+
+@pytest.mark.boxes("host")
+def test_a_final_semicolon_is_typed(box, make_task):
+    _, verdict = typed(
+        box,
+        make_task(),
+        ("echo done > out.txt;echo done", "echo done > out.txt;", "echo done\n"),
+        ("echo a\\;echo b", "echo a\\;", "echo b\n"),
+        ("echo c;echo d", "echo c", ";", "echo d\n"),
+    )
+    assert verdict.success

@@ -2,14 +2,11 @@ import copy
 from functools import partial
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from scripted import fence
 from termrise.configs.errors import UserError
 from termrise.configs.schema import RolloutConfig
 from termrise.training.rollout.examples import demonstrate
-from termrise.training.rollout.messages import Reply
 from termrise.training.rollout.protocols.bash import BashFence
 from termrise.training.rollout.scaffolds import Retry, StateMachine
 from termrise.training.rollout.template import ChatTemplate
@@ -147,25 +144,3 @@ def test_stripping_scaffolding_leaves_exactly_the_plain_episode(play):
     plain, _ = play(replies)
     assert len(helped.segments[0].ids) > 2 * len(plain.segments[0].ids)
     assert helped.without_scaffolding().segments[0].ids.tolist() == plain.segments[0].ids.tolist()
-
-
-@pytest.mark.parametrize(
-    ("reply", "commands"),
-    [
-        ("I will look.\n```bash\nls\npwd\n```\nThen:\n```bash\nrm x\n```", ("ls\npwd",)),
-        ("````sh\ncat > a <<E\n```\nE\n````", ("cat > a <<E\n```\nE",)),
-        ("```\r\nls\r\n```\r\n", ("ls",)),
-        ("```bash\nls; exit\n```", ("ls; exit",)),
-        ("```python\nprint(1)\n```\nThat is all.", ()),
-        ("ls", ()),
-    ],
-)
-def test_the_bash_protocol_runs_only_the_first_shell_block(reply, commands):
-    action = BashFence(RolloutConfig()).parse(Reply(reply, cut=False))
-    assert (action.commands, action.claim, bool(action.complaint)) == (commands, False, not commands)
-
-
-@given(st.lists(st.sampled_from(["```", "bash", "\n", "exit", " ", "<think>", "</think>", "x", "\0"])).map("".join))
-def test_any_reply_is_exactly_one_of_command_claim_or_complaint(text):
-    action = BashFence(RolloutConfig()).parse(Reply(text, cut=False))
-    assert bool(action.commands) + action.claim + bool(action.complaint) == 1

@@ -144,3 +144,50 @@ def test_a_run_resumes_once_its_reward_is_corrected(easy_recipe, train, tmp_path
     mine.f = lambda verdict, family: np.float32(0.5)
     assert train(easy_recipe, f"stages=[{stage}]")[-1]["name"] == "rpr-1"
     assert [row["reward"] for row in read_lines(tmp_path / "run/stages/rpr-1/episodes.jsonl")][6:] == [0.5] * 6
+
+
+@pytest.mark.parametrize(
+    "flag",
+    [
+        *({name: value} for name in ("loss", "loss_mask", "step_loss_mask", "weight") for value in (False, 0, "0")),
+        {"Train": "False"},
+        {"loss_mask": [0, 0]},
+        {"masked": True},
+        {"weight": 1, "loss": False},
+    ],
+    ids=str,
+)
+def test_a_reply_whose_flag_says_so_is_only_context(flag):
+    assert chat({"messages": [ASK, REPLY | flag, ASK, REPLY | {"loss": True, "weight": None}]}).taught == (3,)
+
+
+def test_flags_may_be_a_list_beside_the_messages_and_are_never_guessed():
+    row = {"system": "Be brief.", "messages": [ASK, REPLY, ASK, REPLY]}
+    assert [chat(row | {"loss_mask": mask}).taught for mask in ([0, 0, 0, 1], [1, 0])] == [(4,), (2,)]
+    for unclear in (row | {"loss_mask": [1] * 9}, [ASK, REPLY | {"loss_mask": [0, 1]}], [ASK, REPLY | {"loss": "so"}]):
+        with pytest.raises(Unusable, match="loss"):
+            chat(unclear)
+
+
+def share_gpt(*turns, **more):
+    return chat({"conversations": [{"from": role, "value": value} for role, value in turns], **more})
+
+
+PWD = {"name": "bash", "arguments": {"command": "pwd"}}
+
+
+@pytest.mark.parametrize("call", [json.dumps(PWD), json.dumps([PWD]), PWD, f"<tool_call>{json.dumps(PWD)}</tool_call>"])
+def test_share_gpts_tool_roles_are_a_call_and_its_result(call):
+    turns = ("human", "Where?"), ("function_call", call), ("observation", "/srv"), ("gpt", "In /srv.")
+    read = share_gpt(*turns, tools='[{"name": "bash"}]')
+    _, calling, result, reply = read.messages
+    assert [(made.name, made.arguments) for made in calling.calls] == [("bash", {"command": "pwd"})]
+    assert (result.text, result.answers, reply.text, read.taught) == ("/srv", calling.calls[0], "In /srv.", (1, 3))
+    assert read.tools == ({"type": "function", "function": {"name": "bash"}},)
+
+
+def test_calls_join_the_reply_before_them_and_a_plain_replys_observation_is_the_users():
+    calls, results = [("tool_call", PWD)] * 2, [("tool_response", "/srv")] * 2
+    read = share_gpt(("human", "a"), ("gpt", "b"), *calls, *results, ("gpt", "c"), ("observation", "d"), ("gpt", "e"))
+    assert [m.role for m in read.messages] == ["user", "assistant", "tool", "tool", "assistant", "user", "assistant"]
+    assert (read.messages[1].text, len(read.messages[1].calls), read.taught) == ("b", 2, (1, 4, 6))

@@ -91,6 +91,8 @@ class _TurnRunner:
             return self._go_on(replace(turn, observation=action.complaint, failed=True))
         actions = (action.keys or LOOK) if protocol.terminal else action.commands
         seen = await self._env.step(actions) if actions else Observation("")
+        if action.conditional and seen.failed:
+            action, turn = replace(action, claim=False), replace(turn, claim=False)
         talk.screen = seen.screen or seen.text
         done = action.claim and (self._confirming or not protocol.confirms)
         self._confirming = action.claim and not done

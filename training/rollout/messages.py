@@ -69,6 +69,7 @@ class Reply:
     cut: bool = False
     reasoning: str = ""
     calls: tuple[ToolCall, ...] = ()
+    """A reply that was cut off has none, unless the cut came after them all."""
 
     @property
     def message(self) -> Message:

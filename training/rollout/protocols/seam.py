@@ -22,6 +22,8 @@ class Action:
     keys: tuple[Keys, ...] = ()
     """In a terminal, what is typed. `commands` is then only for the record."""
     warning: str = ""
+    conditional: bool = False
+    """Whether the claim stands only if the commands succeed."""
 
 
 def shown(observation: str) -> str:

@@ -18,7 +18,7 @@ class Terminus(ReplyProtocol):
 
     def parse(self, reply: Reply) -> Action:
         parsed = self._read(reply.text)
-        if reply.cut or parsed.error:
+        if (reply.cut and not parsed.whole) or parsed.error:
             return Action(complaint=self._complain(parsed, reply.cut))
         return Action(as_commands(parsed.keys), parsed.claim, keys=parsed.keys, warning=parsed.warning)
 

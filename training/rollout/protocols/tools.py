@@ -1,10 +1,12 @@
 """The model's native tool calls."""
 
+from dataclasses import replace
+
 from ....configs.schema import RolloutConfig
 from ....envs.trajectory import Turn
 from ...prompts import prompt
 from ..messages import Reply, ReplyShape, Tool, ToolCall
-from .bash import prose
+from .bash import prose, shell_action
 from .seam import Action, ReplyProtocol
 
 
@@ -32,10 +34,11 @@ class ToolCalls(ReplyProtocol):
     def parse(self, reply: Reply) -> Action:
         commands = [call.arguments.get("command") for call in reply.calls if call.name == "bash"]
         unknown = [call.name for call in reply.calls if call.name not in ("bash", "finish")]
-        if reply.cut or not reply.calls or unknown or not all(isinstance(text, str) and text for text in commands):
+        if not reply.calls or unknown or not all(isinstance(text, str) and text for text in commands):
             facts = {"cut": reply.cut, "called": bool(reply.calls), "unknown": unknown}
             return Action(complaint=prompt("rollout/tools_malformed", **facts))
-        return Action(tuple(map(str, commands)), claim=len(commands) < len(reply.calls))
+        action = shell_action(list(map(str, commands)))
+        return replace(action, claim=True, conditional=False) if len(commands) < len(reply.calls) else action
 
     def spell(self, turn: Turn) -> Reply:
         calls = [ToolCall("bash", {"command": text}, f"call{index:05}") for index, text in enumerate(turn.commands)]

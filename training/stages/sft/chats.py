@@ -1,28 +1,24 @@
 """A dataset's row as a conversation: a chat as it stands, or a trajectory in the words of the recipe's protocol."""
 
-import json
 import re
 from dataclasses import dataclass, replace
 from itertools import takewhile
-from typing import Annotated, Any, Literal
+from typing import Any
 
-from pydantic import AliasChoices, BaseModel, BeforeValidator, Field
-
-from ....envs.logs.content import Text, Unusable, validated
-from ....envs.logs.marks import refuse_failure
+from ....envs.logs.content import Unusable
 from ....envs.logs.read_atif import Log, is_atif
 from ....envs.logs.rows import Row
 from ....envs.trajectory import Turn
 from ...rollout.conversation import answers
 from ...rollout.loop import TEACHER_SCAFFOLD
-from ...rollout.messages import Message, Reply, Tool, ToolCall, split_reasoning
+from ...rollout.messages import Message, Reply, Tool
 from ...rollout.protocols.seam import Action, ReplyProtocol, shown
 from ...rollout.scaffolds import Scaffold
+from .chat_rows import read_messages
 
 _CONFIRMING = re.compile(
     r"(?:Current terminal state:\n)?(.*)\n\n(?:Are you sure you want to mark|Is the task done\?)", re.S
 )
-_ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "developer": "system"}
 
 
 @dataclass(frozen=True)
@@ -43,44 +39,6 @@ class SftChat:
         return [opening, *(message.text for message in self.messages[first:] if message.role == "user")]
 
 
-def _decoded(value: Any) -> Any:
-    """Parquet and OpenAI hold some structures as JSON text."""
-    return json.loads(value) if isinstance(value, str) else value
-
-
-def _role(value: Any) -> Any:
-    return _ROLES.get(value.lower(), value.lower()) if isinstance(value, str) else value
-
-
-class _Function(BaseModel):
-    name: str
-    arguments: Annotated[dict[str, Any], BeforeValidator(_decoded)] = {}
-
-
-class _ToolCall(BaseModel):
-    id: str | None = None
-    function: _Function
-
-
-class _Entry(BaseModel):
-    role: Annotated[Literal["system", "user", "assistant", "tool"], BeforeValidator(_role)] = Field(
-        validation_alias=AliasChoices("role", "from")
-    )
-    content: Text = Field("", validation_alias=AliasChoices("content", "value"))
-    reasoning: Text = Field("", validation_alias=AliasChoices("reasoning_content", "reasoning", "thinking"))
-    tool_calls: list[_ToolCall] | None = None
-    tool_call_id: str | None = None
-    weight: float | None = None
-
-
-class _Row(BaseModel):
-    messages: Annotated[list[_Entry], BeforeValidator(_decoded)] = Field(
-        validation_alias=AliasChoices("messages", "conversations")
-    )
-    tools: Annotated[list[dict[str, Any]] | None, BeforeValidator(_decoded)] = None
-    system: Text = ""
-
-
 def read_chat(row: Row, protocol: ReplyProtocol) -> SftChat:
     """Raises Unusable."""
     value = row.content()
@@ -96,42 +54,8 @@ def read_chat(row: Row, protocol: ReplyProtocol) -> SftChat:
 
 
 def _from_messages(value: Any, protocol: ReplyProtocol) -> SftChat:
-    value = {"messages": value} if isinstance(value, list) else value
-    given = 0
-    if isinstance(value, dict) and {"prompt", "completion"} <= value.keys() and "messages" not in value:
-        prompt, completion = (
-            part if isinstance(part, list) else [{"role": role, "content": part}]
-            for role, part in (("user", value["prompt"]), ("assistant", value["completion"]))
-        )
-        value, given = value | {"messages": prompt + completion}, len(prompt)
-    if not isinstance(value, dict) or not {"messages", "conversations"} & value.keys():
-        raise Unusable("expected ATIF, or an object with messages, with conversations, or with prompt and completion")
-    refuse_failure(value)
-    row = validated(_Row, value)
-    if row.system and not any(entry.role == "system" for entry in row.messages):
-        row.messages.insert(0, _Entry(role="system", content=row.system, reasoning=""))
-        given += 1
-    messages: list[Message] = []
-    waiting: list[ToolCall] = []
-    for index, entry in enumerate(row.messages):
-        if entry.role == "assistant":
-            inline, text = split_reasoning(entry.content)
-            calls = enumerate(entry.tool_calls or ())
-            waiting = [ToolCall(c.function.name, c.function.arguments, c.id or f"c{index:05}{n:03}") for n, c in calls]
-            messages.append(Message("assistant", text, entry.reasoning + inline, tuple(waiting)))
-        elif entry.role == "tool":
-            if not (answered := [call for call in waiting if call.id == entry.tool_call_id] or waiting):
-                raise Unusable(f"messages.{index}: a tool's result answers no call")
-            waiting.remove(answered[0])
-            messages.append(Message("tool", entry.content, answers=answered[0]))
-        else:
-            messages.append(Message(entry.role, entry.content))
-    taught = [
-        i
-        for i, entry in enumerate(row.messages)
-        if entry.role == "assistant" and (entry.weight is None or entry.weight > 0) and i >= given
-    ]
-    return SftChat(tuple(messages), tuple(row.tools or protocol.shape.tools), tuple(taught))
+    messages, tools, taught = read_messages(value)
+    return SftChat(tuple(messages), tuple(tools or protocol.shape.tools), tuple(taught))
 
 
 def _from_log(log: Log, protocol: ReplyProtocol) -> SftChat:
