@@ -95,7 +95,7 @@ def chat_server(respond, whole=False, models=("scripted",)):
     """An OpenAI-compatible server on loopback.
 
     `respond` gets the first message's text, or the `whole` request. It gives a reply's text, a message, an HTTP status,
-    or a status with its text.
+    or a status with its text or its whole body.
     """
 
     class Handler(BaseHTTPRequestHandler):
@@ -107,7 +107,7 @@ def chat_server(respond, whole=False, models=("scripted",)):
             answer = respond(request if whole else request["messages"][0]["content"])
             if isinstance(answer, int | tuple):
                 status, text = answer if isinstance(answer, tuple) else (answer, "no")
-                return self.send(status, {"error": {"message": text}})
+                return self.send(status, {"error": {"message": text}} if isinstance(text, str) else text)
             message = {"role": "assistant"} | (answer if isinstance(answer, dict) else {"content": answer})
             usage = {"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2}
             choice = {"index": 0, "message": message, "finish_reason": message.pop("finish_reason", "stop")}

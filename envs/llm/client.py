@@ -65,7 +65,7 @@ class LLMClient:
             choice = (await self._chat(messages, schema)).choices[0]
             written = (choice.message.content or "").rpartition("</think>")[2]
             try:
-                if choice.finish_reason == "length":
+                if choice.cut:
                     raise ValueError(f"it was cut off at author.max_tokens ({config.max_tokens})")
                 reply, value = _read(written, shape)
                 check(reply)

@@ -20,7 +20,7 @@ def make_writer(
     """None for the model-free kinds."""
     if kind == "endpoint":
         assert endpoint
-        return partial(_ask_endpoint, endpoint, config)
+        return partial(_ask_endpoint, OpenAIClient(endpoint), config)
     return partial(_ask_policy, policy, config) if kind == "policy" else None
 
 
@@ -42,12 +42,12 @@ async def _ask_policy(policy: TokenPolicy, config: RewriteConfig, prompt: str, s
     return reply or Reply("", cut=True)
 
 
-async def _ask_endpoint(endpoint: EndpointConfig, config: RewriteConfig, prompt: str, seed: int) -> Reply:
+async def _ask_endpoint(client: OpenAIClient, config: RewriteConfig, prompt: str, seed: int) -> Reply:
     """Only a model that shows itself to be thinking gets more room, since a short context would refuse that."""
-    client, messages = OpenAIClient(endpoint), [{"role": "user", "content": prompt}]
+    messages = [{"role": "user", "content": prompt}]
     for room in (config.max_tokens, config.max_tokens + config.max_thinking_tokens):
         completion = await client.chat(messages=messages, max_tokens=room, temperature=config.temperature, seed=seed)
-        message, cut = completion.choices[0].message, completion.choices[0].finish_reason == "length"
+        message, cut = completion.choices[0].message, completion.choices[0].cut
         reasoning, text = split_reasoning(message.content or "")
         if not (cut and (reasoning or message.reasoning or message.reasoning_content or not text)):
             break
