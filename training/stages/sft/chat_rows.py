@@ -16,8 +16,18 @@ _CALL_ROLES = ("function_call", "tool_call")
 _RESULT_ROLES = ("observation", "function", "function_response", "tool_response", "ipython", "environment")
 _ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "developer": "system"}
 _ROLES |= dict.fromkeys(_CALL_ROLES, "assistant") | dict.fromkeys(_RESULT_ROLES, "tool")
-_LOSS_FLAGS = ("weight", "loss", "loss_mask", "step_loss_mask", "loss_weight", "loss_scale")
-_LOSS_FLAGS += ("train", "training", "trainable", "masked")
+_LOSS_FLAGS = (
+    "weight",
+    "loss",
+    "loss_mask",
+    "step_loss_mask",
+    "loss_weight",
+    "loss_scale",
+    "train",
+    "training",
+    "trainable",
+    "masked",
+)
 _FLAG = TypeAdapter[bool | float](bool | float)
 
 
