@@ -40,5 +40,9 @@ class AuthorConfig(EndpointConfig):
     """The sampling temperature of the author's replies."""
     repairs: Count = 2
     """How many more times the author is asked after a reply that cannot be used."""
+    turns: Size = 30
+    """How many turns the author gets for one job in a sandbox, such as judging or solving a task."""
+    solver_attempts: Size = 2
+    """How often the author may try to solve a new task without its tests and solution. One attempt must pass."""
     token_budget: Size | None = None
     """The tokens that one command or stage may spend, after which no request starts. Cached replies are free."""

@@ -47,8 +47,12 @@ class EvolveConfig(Section):
     """How many plans the author may submit for review, for each direction."""
     repairs: Count = 3
     """How many times the author may repair a rejected child task, for each direction."""
-    trials: Count = 4
-    """How many scripts the author may try in a sandbox while it edits a task, for each direction."""
+    trials: Count = 30
+    """How many turns the author may spend on editing and trying a child task before the turn that submits it."""
+    root_pass_rate: Fraction = 0.5
+    """`tasks evolve --select` takes a task only if its measured pass rate is at most this value."""
+    root_turns: Count = 30
+    """`tasks evolve --select` takes a task only if its measured attempts have at least this many turns on average."""
 
 
 class RigConfig(Section):

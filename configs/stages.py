@@ -289,7 +289,7 @@ class EvolveStageConfig(StageConfig):
     which: Literal["all", "mastered"] = "all"
     """Which lineages to evolve: `all`, or the `mastered`, whose latest pass rate is above `pool.advance_above`."""
     max_tasks: Size | None = None
-    """The most tasks to evolve. They are chosen at random, from the run's seed."""
+    """The most tasks to evolve. They are chosen at random, in equal numbers from each family."""
 
     def describe(self) -> str:
         return f"{self.generations} more generations for {self.which} lineages; no training"

@@ -218,3 +218,41 @@ class Obedient(AlwaysRight):
 
     def spell(self, turn):
         return Reply("go")
+
+
+APPROVALS = {
+    "Review": [{"reason": "It is.", "accept": True}],
+    "Judge": [{"answer": {"reason": "It is.", "accept": True, "wrong": [{"flaw": "It is idle.", "script": "true"}]}}],
+}
+
+
+def scripted_author(**queues):
+    """A server for each of the author's roles, and the list of what it is asked. A role is its prompt's first word.
+
+    A role answers from its queue, whose last reply is repeated. A reply may be a function of the prompt.
+    """
+    asked, queues = [], APPROVALS | queues
+
+    def respond(request):
+        asked.append(request["messages"][-1]["content"])
+        queue = queues[(question := request["messages"][0]["content"]).split()[0]]
+        reply = queue.pop(0) if len(queue) > 1 else queue[0]
+        reply = reply(question) if callable(reply) else reply
+        return reply if isinstance(reply, int | str) else json.dumps(reply)
+
+    return chat_server(respond, whole=True), asked
+
+
+def proposing(*steps, before=(("a file", "act"),)):
+    before, steps = ([{"scenario": scenario, "skill": skill} for scenario, skill in own] for own in (before, steps))
+    return {"answer": {"before": before, "steps": steps, "plan": "As the steps say."}}
+
+
+def writing(files, **more):
+    """A turn that writes whole files, and submits them."""
+    edits = [{"path": path, "content": content} for path, content in files.items()]
+    return {"edits": edits, "answer": {"summary": "It is written."}, **more}
+
+
+def solving(*commands):
+    return {"commands": list(commands), "answer": {"comment": "It is done."}}

@@ -22,14 +22,18 @@ def inside(path: str) -> str:
 
 class Edit(BaseModel):
     path: Annotated[str, AfterValidator(inside)]
-    content: str | None = Field(max_length=MAX_BYTES, description="The file's whole new text, or null to remove it.")
+    content: str | None = Field(max_length=MAX_BYTES, description="The new text, or null to remove the file.")
+    old: str | None = Field(
+        default=None, description="The text to replace, which occurs once. Null for the whole file."
+    )
     executable: bool = False
 
 
 def apply_edits(edits: Iterable[Edit], root: Path) -> None:
-    """Whatever stands in a path's way is replaced, so that no link is ever followed."""
+    """Whatever stands in a path's way is replaced, so that no link is ever followed. Raises ValueError."""
     for edit in edits:
         path = root / edit.path
+        content = _patched(edit, root) if edit.old else edit.content
         parents = [root / parent for parent in reversed(PurePosixPath(edit.path).parents[:-1])]
         for parent in parents:
             if parent.is_symlink() or parent.is_file():
@@ -41,6 +45,18 @@ def apply_edits(edits: Iterable[Edit], root: Path) -> None:
         if path.is_dir() and not path.is_symlink():
             shutil.rmtree(path)
         path.unlink(missing_ok=True)
-        if edit.content is not None:
-            path.write_bytes(edit.content.encode())
-            path.chmod(0o755 if executable or edit.content.startswith("#!") else 0o644)
+        if content is not None:
+            path.write_bytes(content.encode(errors="surrogateescape"))
+            path.chmod(0o755 if executable or content.startswith("#!") else 0o644)
+
+
+def _patched(edit: Edit, root: Path) -> str:
+    path, old, new = root / edit.path, edit.old or "", edit.content or ""
+    if not path.is_file() or path.resolve() != root.resolve() / edit.path:
+        raise ValueError("there is no such plain file to patch")
+    text = path.read_bytes().decode(errors="surrogateescape")
+    if old not in text and "\r\n" in text:  # the author is shown plain line ends
+        old, new = old.replace("\n", "\r\n"), new.replace("\n", "\r\n")
+    if (count := text.count(old)) != 1:
+        raise ValueError(f"`old` must occur once in the file, and it occurs {count} times")
+    return text.replace(old, new)

@@ -37,6 +37,13 @@ class UntrustedTar:
         file = self._tar.extractfile(member) if member and member.isreg() and member.size <= READ_BYTES else None
         return file.read() if file else None
 
+    def content(self, path: str) -> bytes | None:
+        """Of a plain file of any size, or of a hard link to one."""
+        member = self.members[path]
+        member = self.members.get(absolute("/", member.linkname), member) if member.islnk() else member
+        file = self._tar.extractfile(member) if member.isreg() else None
+        return file.read() if file else None
+
     def copy_to(self, tar: tarfile.TarFile, hides: Callable[[str], bool] = lambda _: False) -> None:
         written: set[str] = set()
         for path, member in self.members.items():

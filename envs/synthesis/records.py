@@ -7,6 +7,9 @@ from ...configs.growth import Direction
 from ...configs.redaction import Redacted
 from ..storage import Record
 
+BIRTHS = ".births"
+"""Where the folder of `tasks evolve` has its records."""
+
 
 @dataclass(frozen=True)
 class Try:
@@ -21,6 +24,15 @@ class EvolutionRecord(Record):
     child: str | None
     tries: tuple[Try, ...]
     obstacle: Redacted
+    requests: int = 0
+    tokens: int = 0
+    """What the author's replies cost, over all the tries."""
+    summary: Redacted = ""
+    difference: Redacted = ""
+    """A unified diff from the parent, which is cut if it is long."""
+    solver_attempts: int = 0
+    solver_turns: int = 0
+    """How many attempts the author needed to solve the child blind, and the turns of the one that passed."""
 
 
 class RiggingRecord(Record):

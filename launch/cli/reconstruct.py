@@ -37,6 +37,7 @@ def reconstruct(
     ] = Options.min_fidelity,
     install: Annotated[bool, typer.Option("--install", help="Build images with the packages that logs name.")] = False,
     seed: int = Options.seed,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only read the logs and estimate the cost.")] = False,
     *,
     settings: Settings,
     as_json: Json = False,
@@ -61,7 +62,9 @@ def reconstruct(
         require_sandbox(config.sandboxes)
     modes = tuple(name for name in MODES if name in (mode or MODES))
     options = Options(replay_only, modes, min_files, min_lines, min_fidelity, install, seed)
-    funnel = reconstruction.reconstruct(logs, out, options, config, writer, evaluation, progress)
+    funnel = reconstruction.reconstruct(logs, out, options, config, writer, evaluation, progress, dry_run)
+    if not funnel:
+        return
     with (outcomes := out.expanduser() / OUTCOMES).open(encoding="utf-8") as file:
         for line in file if as_json else ():
             emit(json.loads(line))

@@ -10,7 +10,8 @@ from ..console import show
 
 def report(
     runs: Annotated[
-        list[Path], typer.Argument(metavar="RUN_DIR...", help="A run, finished or not, several runs, or a sweep.")
+        list[Path],
+        typer.Argument(metavar="RUN_DIR...", help="A run, several runs, a sweep, or the --out of `tasks evolve`."),
     ],
     out: Annotated[
         Path | None,

@@ -42,6 +42,7 @@ def _describe_run(files: RunFiles, budget: Budget) -> dict[str, Any]:
     model = recipe.get("model")
     return {
         "id": run.id,
+        "evolution": files.is_evolution,
         "model": str(model.get("name", "")) if isinstance(model, dict) else "",
         "stages": [stage.model_dump(exclude={"actor", "critic", "pool"}) for stage in summary.stages],
         "final": measured[-1] if measured else None,

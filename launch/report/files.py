@@ -22,12 +22,20 @@ class RunFiles:
     def __init__(self, path: Path) -> None:
         self.path = Path(os.path.realpath(path.expanduser()))
         self.notes: dict[str, str] = {}
-        if not self._find("run.json"):
+        self.is_evolution = bool(self._find("evolution.json"))
+        if not self._find("run.json") and not self.is_evolution:
             raise UserError(f"{path}: not a termrise run, since it has no run.json; give the folder that run.dir names")
 
     def folders(self, name: str) -> list[str]:
         path = self._inside(name)
         return sorted(entry.name for entry in path.iterdir() if entry.is_dir()) if path and path.is_dir() else []
+
+    def has(self, name: str) -> bool:
+        return bool(self._find(name))
+
+    def names(self, folder: str, pattern: str) -> list[str]:
+        path = self._inside(folder)
+        return sorted(f"{folder}/{entry.name}" for entry in path.glob(pattern)) if path else []
 
     def record(self, name: str, kind: type[R], vital: bool = False) -> R | None:
         """None if it is absent. If it is damaged, that is a note, or for a `vital` one an error."""

@@ -2,18 +2,16 @@
 
 import asyncio
 import json
-import re
 import tomllib
-from collections import Counter
 
 import pytest
 
-from scripted import chat_server, read_lines
+from scripted import read_lines, scripted_author, solving, writing
 from termrise.configs.loader import load_recipe
 from termrise.envs.gate.gate import play
 from termrise.envs.llm.client import open_author
 from termrise.envs.synthesis.reconstruct.from_log import UNDECIDED
-from termrise.envs.synthesis.reconstruct.options import Options
+from termrise.envs.synthesis.reconstruct.options import MODES, Options
 from termrise.envs.synthesis.reconstruct.pairing import nearest
 from termrise.envs.synthesis.reconstruct.reconstruct import reconstruct
 from termrise.envs.tasks.read import read_tasks
@@ -143,114 +141,84 @@ def test_with_no_author_a_task_is_made_only_if_its_request_decides_the_checks(ru
     assert [passes(task, other) for task, (*_, other) in zip(tasks, decided, strict=True)] == [True] * len(decided)
 
 
-def behaviour(argument, result, new=True):
-    return {"name": f"{argument} gives {result}", "script": f'[ "$(bash shop.sh {argument})" = {result} ]', "new": new}
+WORK = {
+    "Triple": (300, "sed -i s/=2/=3/ shop.sh"),
+    "Quadruple": (400, "sed -i s/=2/=4/ shop.sh"),
+    "Add the": (245, '. /reference/taxes.sh; sed -i "s|rate))|rate * 1$vat_percent / 100 + $levy_cents))|" shop.sh'),
+    "Add one": (301, "sed -i 's/rate))/rate + 1))/' shop.sh"),
+}
 
 
-class Writer:
-    """Answers by the question's first word. It errs once at most steps, and mends its ways when it is told."""
+def write(question):
+    """It writes a check that passes at once, until it is told."""
+    brief = question.partition("# What to write")[0]
+    follows = "next step" in brief
+    kind = "Add one" if follows else next((kind for kind in WORK if kind.lower() in brief.lower()), None)
+    if not kind or "round-3" in question:
+        return {"answer": {"summary": "There is nothing to ask.", "give_up": True}}
+    (result, solution), prefix = WORK[kind], "steps/round-2/" * follows
+    result = 200 if kind == "Quadruple" and "passes before any work" not in question else result
+    files = {
+        "instruction.md": f"{kind} prices.",
+        "solution/solve.sh": solution,
+        "tests/checks/keep-it's.sh": "ls shop.sh",
+    }
+    files["tests/checks/price.sh"] = f'[ "$(bash shop.sh 100)" = {result} ]'
+    return writing({prefix + path: text for path, text in files.items()})
 
-    def __init__(self):
-        self.questions, self.complaints, self.down = [], [], False
 
-    def __call__(self, request):
-        question, *repair = (message["content"] for message in request["messages"])
-        self.questions.append(question)
-        self.complaints += repair[1:]
-        kind = re.match(r"Write hidden|\w+", question)[0].lower().replace(" ", "_")
-        task = question.rpartition("## The task\n")[2].partition("\n")[0]
-        if self.down and kind == "propose":
-            return 500
-        return json.dumps(getattr(self, kind)(question, task, bool(repair)))
+def complete(question):
+    if "shop.sh is whole" not in question:
+        return writing({})
+    notes = "A shop.\n" if "belongs to the solution" in question else "rate=3 # as the request says\n"
+    fixture = r"printf '\0\377' > /task/environment/files/logo.bin; touch junk"
+    return writing({"environment/files/README.md": notes}, commands=[fixture])
 
-    def complete(self, question, task, repaired):
-        if "shop.sh" not in question or "You ran: " in question:
-            return {}
-        notes = "A shop.\n" if repaired else "rate=3 # as the request says\n"
-        return {"edits": [{"path": "README.md", "content": notes}], "commands": ["cat README.md; touch junk"]}
 
-    def judge(self, question, task, repaired):
-        return {"sufficient": "mystery" not in question} if "You ran: " in question else {"search": ["price"]}
+def devise(question):
+    facts = [{"path": "taxes.sh", "quote": quote} for quote in TAXES.split()[:3]]
+    return {"instruction": "Add the taxes to prices." if "files/shop.sh" in question else None, "facts": facts}
 
-    def restate(self, question, task, repaired):
-        return {"instruction": "Triple the prices." if "shop.sh" in question else "Do the impossible."}
 
-    def propose(self, question, task, repaired):
-        return {"instructions": ["Do the impossible.", "Quadruple the prices."]}
-
-    def write(self, question, task, repaired):
-        quotes = ["vat_percent=19", "levy_cents=7", "rounding=floor" if repaired else "made up"]
-        facts = [{"path": "taxes.sh", "quote": quote} for quote in quotes]
-        return {
-            "instruction": "Add the taxes to prices."
-            if "shop.sh" in question.partition("## The reference")[0]
-            else None,
-            "facts": facts,
-        }
-
-    def follow(self, question, task, repaired):
-        return {"instruction": "Do the impossible." if "Add one" in question else "Add one to each price."}
-
-    def describe(self, question, task, repaired):
-        return {"instruction": "The result is one too low." if "Add one" in question else "Do the impossible."}
-
-    def write_hidden(self, question, task, repaired):
-        if "Triple" in task and "could not be used" not in question:
-            return {"tests": [behaviour(100, 200)]}
-        results = {"Triple": 300, "Quadruple": 400, "Add the": 245, "Add one": 301, "Do the": 1}
-        (result,) = (result for start, result in results.items() if task.startswith(start))
-        return {"tests": [behaviour(100, result), {"name": "it's there", "script": '[ -n "$(ls)" ]', "new": False}]}
-
-    def solve(self, question, task, repaired):
-        assert " gives " not in question
-        scripts = {
-            "Triple": "sed -i s/=2/=3/ shop.sh",
-            "Quadruple": "sed -i s/=2/=4/ shop.sh",
-            "Add the": '. /reference/taxes.sh; sed -i "s|rate))|rate * 1$vat_percent / 100 + $levy_cents))|" shop.sh',
-            "The result": "sed -i 's/rate))/rate + 1))/' shop.sh",
-        }
-        return {"script": next((script for start, script in scripts.items() if task.startswith(start)), "true")}
+def solve(question):
+    assert "price.sh" not in question
+    return solving(next(work for kind, (_, work) in WORK.items() if f"# The task\n{kind}" in question))
 
 
 def test_an_author_makes_a_gated_task_in_each_mode_and_a_rerun_resumes(run, tmp_path):
-    fix = (
-        "Edit",
-        {"file_path": "shop.sh", "old_string": "rate=2", "new_string": "rate=3 # as the request says"},
-        "Done.",
-    )
+    fix = {"file_path": "shop.sh", "old_string": "rate=2", "new_string": "rate=3 # as the request says"}
+    looks = ("ls", "README.md\nshop.sh\n"), ("cat shop.sh", SHOP)
     logs = {
-        "shop": chat("pls triple prices", ("ls", "README.md\nshop.sh\n"), ("cat shop.sh", SHOP), fix),
+        "shop": chat("pls triple prices", *looks, ("Edit", fix, "Done.")),
         "taxes": chat("Explain this.", ("cat taxes.sh", TAXES)),
         "thin": chat("Fix the mystery.", ("ls", "a.c\n")),
     }
-    writer = Writer()
-    with chat_server(writer, whole=True) as url:
-        writer.down = True
+    ideas = [500]
+    server, asked = scripted_author(
+        Complete=[complete],
+        Assess=[lambda question: {"answer": {"reason": "So.", "sufficient": "mystery" not in question}}],
+        Propose=[lambda question: ideas[0] if "shop.sh" in question else {"instructions": ["Do the impossible."]}],
+        Devise=[devise],
+        Write=[write],
+        Solve=[solve],
+    )
+    with server as url:
         assert "the same command tries again" in run(logs, url)["shop"]["failed_modes"]["single"]
-        writer.down, asked = False, len(writer.questions)
+        ideas[0], paid = {"instructions": ["Do the impossible.", "Quadruple the prices."]}, len(asked)
         outcomes = run(logs, url)
-    assert {question.split()[0] for question in writer.questions[asked:]} == {"Propose", "Write", "Solve"}
+    assert {question.split()[0] for question in asked[paid:]} == {"Propose", "Write", "Judge", "Solve"}
     assert outcomes["thin"]["reason"] == "the judge finds it insufficient"
     assert outcomes["taxes"]["failed_modes"]["cross"] == "no other workspace goes with it"
     tasks = {task.name: task for task in read_tasks([tmp_path / "out"])[0]}
-    assert (
-        sorted(tasks)
-        == sorted(outcomes["shop"]["tasks"])
-        == ["shop-cross", "shop-intent", "shop-rounds", "shop-single"]
-    )
-    told = Counter(
-        reason
-        for reason in ("belongs to the solution", "does not hold")
-        for said in writer.complaints
-        if reason in said
-    )
-    assert len(told) == 2
-    assert not any("rate=3 #" in question for question in writer.questions)
-    files = tasks["shop-intent"].path / "environment/files"
-    assert {file.name: file.read_text() for file in files.iterdir()} == {"README.md": "A shop.\n", "shop.sh": SHOP}
-    steps = [step.instruction for step in tasks["shop-rounds"].steps]
-    assert steps == ["Triple the prices.", "Add one to each price.\n\nThe result is one too low."]
-    assert tomllib.loads((tasks["shop-single"].path / "task.toml").read_text())["metadata"]["fidelity"] == 1
+    assert sorted(tasks) == sorted(outcomes["shop"]["tasks"]) == [f"shop-{mode}" for mode in sorted(MODES)]
+    assert not any("rate=3 #" in question for question in asked if not question.startswith("Complete"))
+    files = {file.name: file.read_bytes() for file in (tasks["shop-intent"].path / "environment/files").iterdir()}
+    assert files == {"README.md": b"A shop.\n", "shop.sh": SHOP.encode(), "logo.bin": b"\0\xff"}
+    assert [step.instruction for step in tasks["shop-rounds"].steps] == ["Triple prices.", "Add one prices."]
+    follow_up = next(question for question in asked if "next step" in question)
+    assert "rate=3\n" in follow_up.partition("as the earlier steps have left them")[2]
+    metadata = tomllib.loads((tasks["shop-single"].path / "task.toml").read_text())["metadata"]
+    assert metadata["fidelity"] == round((2 / 3 + 1 + 1) / 3, 3)  # `ls` now also shows the logo
     right = "echo 'echo 245' > shop.sh"
     assert [passes(tasks["shop-cross"], s) for s in (right, f"{right}; rm -f /reference/taxes.sh")] == [True, False]
 

@@ -9,9 +9,12 @@ import pytest
 from scripted import chat_server, trajectory
 from termrise.configs.growth import RigConfig
 from termrise.configs.schema import Recipe
+from termrise.envs.prompts import prompt
+from termrise.envs.synthesis.author.files import cut
 from termrise.envs.synthesis.rig.diagnosis import diagnose
 from termrise.envs.synthesis.rig.from_library import allowed_wrappers
 from termrise.envs.synthesis.rig.rigger import Rigger
+from termrise.envs.synthesis.rig.trial import Measurement
 from termrise.envs.tasks.read import read_tasks
 from termrise.envs.trajectory import Turn, Verdict
 
@@ -85,7 +88,7 @@ def filter_action(command, state):
 def test_an_author_refines_rejects_and_is_overruled(cli, make_task, tmp_path):
     plans = {
         "refined": [{"rules": rules(9)}, "refine", {"rules": rules(1)}, "accept"],
-        "rejected": [{"library": [{"name": "fails-first"}]}, "reject"],
+        "rejected": [{"commands": ["echo in-$PWD; cat /solution/*"]}, {"library": [{"name": "fails-first"}]}, "reject"],
         "overruled": [{"setup": [SOLVE]}, "accept", {"rules": rules(0)}, "accept"],
         "undecided": [{"library": [{"name": "os:system"}]}, {"rules": rules(1)}, *["perhaps"] * 3],
     }
@@ -98,9 +101,9 @@ def test_an_author_refines_rejects_and_is_overruled(cli, make_task, tmp_path):
     def author(text):
         asked.append(text)
         reply = next(plan for name, plan in plans.items() if f"out.txt, {name}." in text).pop(0)
-        return json.dumps(
-            {"reason": "So.", "decision": reply} if isinstance(reply, str) else {"diagnosis": "Gives up.", **reply}
-        )
+        if isinstance(reply, str):
+            return json.dumps({"reason": "So.", "decision": reply})
+        return json.dumps(reply if "commands" in reply else {"answer": {"diagnosis": "Gives up.", **reply}})
 
     with chat_server(policy()[0], whole=True) as url, chat_server(author) as author_url:
         keys = ["--set", "rig.rollouts=2", "--set", "rig.rounds=2", "--author", author_url, "--json"]
@@ -111,7 +114,7 @@ def test_an_author_refines_rejects_and_is_overruled(cli, make_task, tmp_path):
     assert (records["refined"]["diagnosis"][0], records["undecided"]["trials"][0]["passes"]) == ("Gives up.", 2)
     assert "doing nothing passes" in records["overruled"]["trials"][0]["flaw"]
     assert not any(plans.values())
-    assert "secret" not in "".join(asked)
+    assert ("secret" in "".join(asked), "in-/app" in "".join(asked)) == (False, True)
     assert [path.name for path in (tmp_path / "out").glob("*.yaml")] == ["refined.wrappers.yaml"]
 
 
@@ -123,3 +126,9 @@ def test_an_outage_of_the_policy_is_an_error_and_no_verdict_on_the_stack(make_ta
     cases = []
     Rigger(Recipe(model={"name": "none"}), 0).rig([make_task()], roll_out, cases.append)
     assert [(case.decision, case.reason, case.trials) for case in cases] == [("error", "HTTP 503", [])]
+
+
+def test_the_author_sees_a_long_command_whole(make_task):
+    command = f"echo {'a' * 1500} middle {'z' * 1500}"
+    trial = Measurement(make_task(), [trajectory("Do it.", command)])
+    assert command in prompt("rig/attempts", trial=trial, cut=cut)

@@ -1,5 +1,6 @@
 """Evolution within a run: as a stage, or beside RPR's steps, ahead of need."""
 
+import asyncio
 import logging
 import shutil
 from collections.abc import Callable, Sequence
@@ -8,7 +9,11 @@ from concurrent.futures import Future
 
 from ...configs.errors import MachineError, UserError
 from ...configs.stages import EvolveStageConfig
+from ...envs.logs.rows import read_rows
+from ...envs.synthesis.author.estimate import estimate
+from ...envs.synthesis.author.files import size_of
 from ...envs.synthesis.evolve.evolver import NEEDS_AUTHOR, EvolutionResult, Evolver
+from ...envs.synthesis.evolve.roots import Measured, balanced, measure
 from ...envs.wrappers.stack import is_eased
 from ..rollout.metrics import Metrics
 from ..stage import StageContext, State
@@ -50,6 +55,8 @@ class BackgroundEvolver:
 
         async def evolve() -> None:
             self._evolver.know(kin)
+            if self._evolver.author and not all(task.has_reference for task in leaves):
+                self._evolver.measured |= await asyncio.to_thread(self._attempts)
             await self._evolver.evolve([(task, generations) for task in leaves], note)
 
         self._running[self._context.rollouts.in_background(evolve())] = names
@@ -67,7 +74,14 @@ class BackgroundEvolver:
             if result.obstacle:
                 self._warn(result.parent, result.obstacle)
         children = sum(bool(result.child) for result in results)
-        return {"children": children, "childless": len(results) - children}
+        tokens = sum(result.cost.get("tokens", 0) for result in results)
+        cost = {"author_tokens": tokens} if self._evolver.author else {}
+        return {"children": children, "childless": len(results) - children, **cost}
+
+    def _attempts(self) -> dict[str, Measured]:
+        """Those of the policy and of any teacher so far. A pass can serve as a reference solution."""
+        files = (folder / "episodes.atif.jsonl" for folder in (*self._context.earlier, self._context.folder))
+        return measure(read_rows([str(file) for file in files if file.exists()], self._context.recipe.sandbox))
 
     def _finished(self, wait: bool, must_succeed: bool) -> list[EvolutionResult]:
         patience_s = _AFTER_SIGNAL_S
@@ -106,7 +120,11 @@ class EvolveStage:
     def run(self, state: State) -> State:
         config, context, pool = self._config, self._context, self._context.pool
         names = [name for name in pool.leaves() if config.which == "all" or self._is_mastered(name)]
-        names = pool.admitted(sorted(names, key=context.seed), config.max_tasks)
+        names, families = sorted(names, key=context.seed), {name: pool.entries[name].family for name in names}
+        names = pool.admitted(balanced(names, families) if config.max_tasks else names, config.max_tasks)
+        if author := context.recipe.author:
+            cost = estimate((size_of(pool.task(name).path), config.generations) for name in names)
+            _log.info("%s: %s", context.name, cost.describe(author.token_budget))
         evolver = BackgroundEvolver(context)
         with context.recorder.progress(context.name, len(names) * config.generations) as advance:
             evolver.start(names, config.generations, advance)

@@ -7,10 +7,11 @@ from ....configs.growth import Direction, Effort
 from ...seeds import derive_seed
 from ...tasks.task import Task
 from ...tasks.write import write_task
+from ..author.agent import Rejected
 from ..families.catalogue import FamilyStep
 from ..families.compose import compose
 from ..families.growth import Steps, grown
-from .validator import CandidateValidator, Child, Rejected, descent
+from .validator import CandidateValidator, Child, descent
 
 _EDITS = {"low": 1, "high": 2, "max": 3}
 _TRIES = 6

@@ -2,24 +2,34 @@
 
 import asyncio
 import random
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
+from ....configs.errors import SandboxError, UserError
 from ....configs.growth import Direction
 from ....configs.schema import Recipe
 from ...concurrency import sandboxes_at_once, together
 from ...dedup.overlap import Overlap
-from ...gate.gate import REPEATS, gate
-from ...llm.client import open_author
+from ...gate.gate import gate
+from ...llm.client import metered, open_author
 from ...llm.openai_api import RequestFailed
+from ...prompts import prompt
 from ...seeds import derive_seed
 from ...tasks.task import Task
+from ..author.agent import Author, Rejected
+from ..author.editor import TaskEditor
+from ..author.files import cut
 from ..records import EvolutionRecord, Try
-from .authored import Authored
+from .adopt import adopt
+from .authored import Authored, Judgement
 from .builtin import phrasing_of, recompose
-from .validator import CandidateValidator, Child, Rejected
+from .roots import Measured
+from .validator import CandidateValidator, Child
 
+# Tasks come in more shapes than any code foresees, and one must not end the work on hundreds.
+_OF_ONE_TASK = (Rejected, RequestFailed, UserError, SandboxError, OSError, ValueError, LookupError, TypeError)
 NEEDS_AUTHOR = "it is not a built-in task, so it needs an author: give --author URL, or author.url in the recipe"
 
 
@@ -32,10 +42,14 @@ class EvolutionResult:
     child: Child | None = None
     obstacle: str = ""
     """Why there is no child, if that is no fault of the directions. A later try may then do better."""
+    cost: Mapping[str, int] = field(default_factory=dict)
 
     def record(self) -> dict[str, object]:
         child = self.child.task.name if self.child else None
-        return EvolutionRecord(parent=self.parent, child=child, tries=self.tries, obstacle=self.obstacle).as_dict()
+        more: dict[str, Any] = {**self.cost, **(self.child.facts if self.child else {})}
+        return EvolutionRecord(
+            parent=self.parent, child=child, tries=self.tries, obstacle=self.obstacle, **more
+        ).as_dict()
 
 
 class Evolver:
@@ -45,6 +59,8 @@ class Evolver:
         self._config, self._seed, self.author = recipe.evolve, recipe.run.seed, open_author(recipe)
         self._validator = CandidateValidator(out, recipe.sandboxes, overlap)
         self._slots = asyncio.Semaphore(max(sandboxes_at_once(), recipe.author.concurrency if recipe.author else 0))
+        self.measured: dict[str, Measured] = {}
+        """By task, a model's attempts. A pass among them becomes the reference of a task that has none."""
 
     def know(self, tasks: Iterable[Task]) -> None:
         """No child may nearly repeat one of these."""
@@ -58,41 +74,69 @@ class Evolver:
         """Takes each task through so many generations. After a MachineError, the children so far are whole."""
 
         async def lineage(task: Task, generations: int) -> None:
-            for number in range(min(generations, self._config.max_generation - task.generation)):
+            child = None
+            for _ in range(min(generations, self._config.max_generation - task.generation)):
                 async with self._slots:
-                    result = await self._next(task.bare, proven=number > 0)
+                    result = await self._next(task.bare, child)
                 on_result(result)
-                if not result.child:
+                if not (child := result.child):
                     return
-                task = result.child.task
+                task = child.task
 
         await together(lineage(*leaf) for leaf in leaves)
 
-    async def _next(self, parent: Task, proven: bool) -> EvolutionResult:
-        if obstacle := "" if proven else await self._obstacle(parent):
-            return EvolutionResult(parent.name, obstacle=obstacle)
+    async def why_unfit(self, task: Task) -> str:
+        """Why a task cannot be a root, or nothing. It needs a reference, the gate, and the author's approval."""
+        async with self._slots:
+            try:
+                with self._validator.staging(task, "parents") as folder:
+                    source = await self._source(task.bare, folder)
+                    if not self.author:
+                        return ""
+                    author = self._author(task)
+                    tools = TaskEditor(source.task, author.sandbox)
+                    judgement = await author.work(prompt("evolve/root"), tools, Judgement)
+                    return "" if judgement.accept else f"it fails the rubric: {judgement.reason[:500]}"
+            except _OF_ONE_TASK as error:
+                return str(error)
+
+    async def _next(self, parent: Task, proven: Child | None) -> EvolutionResult:
+        """`proven` is the parent, if it has only just been admitted."""
         seed = derive_seed(self._seed, "evolve", parent.name)
         directions = list(dict.fromkeys(self._config.directions))
         random.Random(seed).shuffle(directions)
-        tries: list[Try] = []
-        for direction in directions:
+        tries, child, obstacle = list[Try](), None, ""
+        with metered() as cost, self._validator.staging(parent, "parents") as folder:
             try:
-                child = await self._child(parent, direction, derive_seed(seed, direction))
-                return EvolutionResult(parent.name, (*tries, Try(direction)), child)
-            except (Rejected, RequestFailed) as failure:
-                tries.append(Try(direction, str(failure)))
-                obstacle = str(failure) if isinstance(failure, RequestFailed) else obstacle
-        return EvolutionResult(parent.name, tuple(tries), obstacle=obstacle)
+                source = proven or await self._source(parent, folder)
+                for direction in directions:
+                    try:
+                        child = await self._child(parent, source, direction, derive_seed(seed, direction))
+                        tries, obstacle = [*tries, Try(direction)], ""
+                        break
+                    except (Rejected, RequestFailed) as failure:
+                        tries.append(Try(direction, cut(str(failure), 1000)))
+                        obstacle = str(failure) if isinstance(failure, RequestFailed) else obstacle
+            except _OF_ONE_TASK as error:
+                obstacle = cut(str(error), 1000) or type(error).__name__
+        return EvolutionResult(parent.name, tuple(tries), child, obstacle, cost if self.author else {})
 
-    async def _obstacle(self, parent: Task) -> str:
-        if not self.can_evolve(parent):
-            return NEEDS_AUTHOR
-        if not parent.has_reference:
-            return "it has no reference solution; add solution/solve.sh"
-        admission = await gate(parent, self._validator.config, 0 if parent.composition else REPEATS)
-        return "" if admission.ok else f"the gate rejects it: {admission.reason}"
-
-    async def _child(self, parent: Task, direction: Direction, seed: int) -> Child:
+    async def _source(self, parent: Task, folder: Path) -> Child:
+        """Raises Rejected."""
         if self.author:
-            return await Authored(parent, direction, self._config, seed, self.author, self._validator).child()
+            return await adopt(parent, folder, self._author(parent), self.measured.get(parent.name, Measured()).passing)
+        if not self.can_evolve(parent):
+            raise Rejected(NEEDS_AUTHOR)
+        if not (admission := await gate(parent, self._validator.config, 0)).ok:
+            raise Rejected(f"the gate rejects it: {admission.reason}")
+        return Child(parent, admission.checks)
+
+    async def _child(self, parent: Task, source: Child, direction: Direction, seed: int) -> Child:
+        if self.author:
+            author = self._author(parent).reseeded(direction)
+            return await Authored(parent, source, direction, self._config, author, self._validator).child()
         return await recompose(parent, direction, self._config.effort, seed, self._validator)
+
+    def _author(self, task: Task) -> Author:
+        assert self.author
+        return Author(self.author, self._validator.config, derive_seed(self._seed, "evolve", task.name))

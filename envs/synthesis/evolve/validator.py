@@ -4,35 +4,33 @@ import re
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import tomlkit
-
-from ....configs.errors import UserError
 from ....configs.growth import Direction
 from ....configs.sandbox import SandboxConfig
-from ....configs.text import read_text
 from ...dedup.overlap import Overlap
+from ...dedup.text import words_of
 from ...digests import digest
-from ...gate.gate import gate, play
-from ...storage import FORMAT_VERSION
 from ...tasks.read import read_task
 from ...tasks.task import Task
+from ..author.admission import pass_gate
+from ..author.agent import Rejected
+from ..author.files import changed_files, files_in, text_in
+from ..author.running import load, run_tests
 from .duplicates import Duplicates
 
-_GENERATED = ("steps", "seed", "hints")  # these describe a built-in parent, and not what an author made of it
-
-
-class Rejected(Exception):
-    """One try at a child has failed. The message says why, to the author and to the user."""
+_LEAST_KEPT, _LEAST_SHARED = 0.7, 0.2
+_DATA = (".csv", ".json", ".jsonl", ".log", ".tsv", ".txt", ".xml")
 
 
 @dataclass(frozen=True)
 class Child:
     task: Task
     checks: int
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    """What the record of its birth says of an authored child."""
 
 
 class CandidateValidator:
@@ -41,10 +39,10 @@ class CandidateValidator:
         self.duplicates = Duplicates()
 
     @contextmanager
-    def staging(self, parent: Task) -> Iterator[Path]:
+    def staging(self, parent: Task, area: str = "") -> Iterator[Path]:
         """A path for the child's folder. It is hidden from readers of the pool, and removed unless it is kept."""
         stem = re.sub(r"[^A-Za-z0-9_-]+", "-", parent.lineage).strip("-")[:80] or "task"
-        folder = self.out / ".work" / f"{stem}-g{parent.generation + 1}-{digest(parent.name, parent.key)[:6]}"
+        folder = self.out / ".work" / area / f"{stem}-g{parent.generation + 1}-{digest(parent.name, parent.key)[:6]}"
         shutil.rmtree(folder, ignore_errors=True)
         folder.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -54,37 +52,23 @@ class CandidateValidator:
 
     async def examine(self, folder: Path, parent: Task) -> Child:
         """Raises Rejected. The cheap tests come first."""
-        try:
-            child = read_task(folder)
-            self._refuse_copies(child)
-            if not child.has_reference:
-                raise Rejected("it has no reference solution")
-            solutions = zip(child.steps, parent.steps, strict=True)
-            stale = replace(child, steps=tuple(replace(step, solution=old.solution) for step, old in solutions))
-            if (await play(stale, self.config, reference=True))[0].success:
-                raise Rejected("it is no real change: its parent's reference solution passes it")
-        except UserError as error:
-            raise Rejected(self._portable(str(error), folder)) from error
-        if not (admission := await gate(child, self.config)).ok:
-            raise Rejected(f"the gate rejects it: {self._portable(admission.reason, folder)}")
-        return Child(child, admission.checks)
+        self._refuse_copies(child := await load(folder, self.config))
+        if (await run_tests(child, [step.solution for step in parent.steps], self.config)).verdict.success:
+            raise Rejected("it is no real change: its parent's reference solution passes it")
+        return Child(child, await pass_gate(child, self.config))
 
     def keep(self, child: Child) -> Child:
         self._refuse_copies(child.task)  # again, since others have been kept meanwhile
         if not (place := self.out / child.task.path.name).exists():
             child.task.path.rename(place)
         self.duplicates.add(task := read_task(place))
-        return Child(task, child.checks)
+        return replace(child, task=task)
 
     def _refuse_copies(self, child: Task) -> None:
         if twin := self.duplicates.of(child):
-            raise Rejected(f"it is a near-duplicate of {twin}")
+            raise Rejected(f"it is a near-duplicate: it repeats {twin}")
         if reason := self._overlap.of_task(child):
             raise Rejected(reason)
-
-    def _portable(self, reason: str, folder: Path) -> str:
-        """The author is not told this machine's paths, which would also defeat its cache."""
-        return reason.replace(f"{folder}/", "").replace(str(folder), "the task")
 
 
 def descent(parent: Task, direction: Direction) -> dict[str, Any]:
@@ -93,17 +77,20 @@ def descent(parent: Task, direction: Direction) -> dict[str, Any]:
     return {**line, "origin": "evolved", "parent": parent.name, "direction": direction}
 
 
-def copy_as_child(parent: Task, folder: Path, metadata: Mapping[str, Any]) -> None:
-    shutil.copytree(parent.path, folder, symlinks=True)
-    for path in (folder, *folder.rglob("*")):
-        if not path.is_symlink():
-            path.chmod(path.stat().st_mode | 0o200)  # the parent may be in a read-only folder
-    manifest: Any = tomlkit.parse(read_text(folder / "task.toml")).unwrap()
-    if "/" in (name := str(manifest.get("task", {}).get("name", ""))):
-        manifest["task"]["name"] = f"{name.partition('/')[0]}/{folder.name}"
-    else:
-        manifest.pop("task", None)
-    kept = {key: value for key, value in manifest.get("metadata", {}).items() if key not in _GENERATED}
-    manifest["metadata"] = {**kept, "termrise_format": FORMAT_VERSION, **metadata}
-    (folder / "task.toml").unlink()
-    (folder / "task.toml").write_text(tomlkit.dumps(manifest), encoding="utf-8")
+def refuse_easier(parent: Path, child: Path) -> None:
+    """Catches without a judge a child that drops much of its parent's work, or that is another task altogether."""
+    if not any(changed_files(parent, child)):
+        raise Rejected("it is no real change: no file differs from its parent's")
+    for part in ("solution", "tests"):
+        if (now := len(_words(child, part))) < _LEAST_KEPT * (was := len(_words(parent, part))):
+            raise Rejected(f"it is easier: its {part} folder has {now} words, and its parent's has {was}")
+    asked = {word for word in _words(parent, "instruction.md") if len(word) > 3}
+    if len(asked.intersection(_words(child, "instruction.md"))) < _LEAST_SHARED * len(asked):
+        raise Rejected("it is easier, or another task: its instruction keeps almost nothing of its parent's")
+
+
+def _words(folder: Path, part: str) -> list[str]:
+    """Of the instruction, or of the code in a part. Comments and data can come and go."""
+    files = (file for name, file in files_in(folder).items() if re.match(rf"(steps/[^/]+/)?{part}", name))
+    texts = (text_in(file) or "" for file in files if file.suffix not in _DATA)
+    return words_of(re.sub(r"(?m)^\s*#.*", "", "\n".join(texts)))

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ....configs.errors import SandboxError, UserError
+from ....configs.errors import Outage, SandboxError, UserError
 from ....configs.sandbox import SandboxConfig
 from ...concurrency import sandboxes_at_once, together
 from ...gate.gate import gate
@@ -15,14 +15,13 @@ from ...llm.openai_api import ContextFull, RequestFailed
 from ...progress import Progress
 from ...seeds import derive_seed
 from ...tasks.write import Draft, write_task
-from .agent import WorkspaceAgent
-from .complete import complete
+from ..author.agent import Author, Rejected
+from .complete import complete, judge
 from .dropped import NO_ANSWER, Dropped
 from .environment import WorkspaceEnvironment
 from .fidelity import measure
 from .from_log import task_from_log, try_out
 from .intake import HeldOut
-from .judge import judge
 from .ledger import Ledger
 from .modes import cross, intent, multi_round, single
 from .options import Mode, Options
@@ -31,6 +30,8 @@ from .replay.workspace import load, save
 from .rounds import as_draft
 
 _PARTNERS = 3
+# Logs come in more shapes than any code foresees, and one must not end the work on thousands.
+_OF_ONE_LOG = (Dropped, Rejected, RequestFailed, Outage, ValueError, LookupError, TypeError)
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ class TaskBuilder:
             try:
                 env = WorkspaceEnvironment(load(self.replays / name), self.config, self.options.install)
                 await (self._with_author if self.author else self._without_author)(env, name, trail)
-            except (Dropped, RequestFailed) as error:
+            except _OF_ONE_LOG as error:
                 if not (dropped := _for_good(error)):
                     ledger.update(name, reason=NO_ANSWER, detail=str(error))
                     return
@@ -111,7 +112,7 @@ class TaskBuilder:
             try:
                 await self._write_task(env, name, mode)
                 ledger.enter_mode(name, mode)
-            except (Dropped, RequestFailed) as error:
+            except _OF_ONE_LOG as error:
                 dropped = _for_good(error) or Dropped(NO_ANSWER, str(error))
                 ledger.enter_mode(name, mode, dropped.reason, dropped.detail, final=dropped.reason != NO_ANSWER)
         results = list(ledger.modes(name).values())
@@ -127,15 +128,15 @@ class TaskBuilder:
             rounds = await multi_round(env, agent)
         else:
             rounds = [await (intent if mode == "intent" else single)(env, agent)]
-        await self._admit(env, await as_draft(env, f"{name}-{mode}", rounds), name, mode, self.ledger.fidelity(name))
+        await self._admit(env, as_draft(env, f"{name}-{mode}", rounds), name, mode, self.ledger.fidelity(name))
 
     def _partners(self, env: WorkspaceEnvironment, name: str) -> Iterator[Path]:
         others = self.ledger.partners(name, language_of(env.workspace))
         return (self.replays / other / "completed" for other in nearest(terms_of(env.workspace), others)[:_PARTNERS])
 
-    def _agent(self, name: str) -> WorkspaceAgent:
+    def _agent(self, name: str) -> Author:
         assert self.author
-        return WorkspaceAgent(self.author, derive_seed(self.options.seed, name))
+        return Author(self.author, self.config, derive_seed(self.options.seed, name))
 
     async def _admit(self, env: WorkspaceEnvironment, draft: Draft, name: str, mode: str, fidelity: float) -> None:
         """Only a task that passes the gate appears in the folder."""
@@ -163,8 +164,13 @@ class TaskBuilder:
         write_task(draft, self.out)
 
 
-def _for_good(error: Dropped | RequestFailed) -> Dropped | None:
+def _for_good(error: Exception) -> Dropped | None:
     """None if another try may do better."""
     if isinstance(error, BadReply | ContextFull):
         return Dropped("the author gave no usable reply", str(error))
-    return error if isinstance(error, Dropped) else None
+    if isinstance(error, Rejected):
+        reason, _, detail = str(error).partition(": ")
+        return Dropped(reason, detail)
+    if isinstance(error, RequestFailed | Outage):
+        return None
+    return error if isinstance(error, Dropped) else Dropped("it cannot be rebuilt", repr(error))

@@ -1,6 +1,6 @@
 """Why a log goes no further."""
 
-NO_ANSWER = "the author did not answer; the same command tries again"
+NO_ANSWER = "the author or the sandbox did not answer; the same command tries again"
 
 
 class Dropped(Exception):

@@ -5,11 +5,11 @@ import posixpath
 import re
 import tempfile
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ....configs.errors import SandboxError, UserError
+from ....configs.errors import Outage, SandboxError, UserError
 from ....configs.sandbox import SandboxConfig
 from ...attempts.attempt import Attempt, open_attempt
 from ...runtime.images.prepare import Preparer
@@ -17,12 +17,13 @@ from ...sandbox.contract import CommandResult, Snapshot
 from ...tasks.read import read_task
 from ...tasks.task import Script, Task
 from ...tasks.write import Draft, File, write_task
+from ..author.running import load
 from .dropped import Dropped
 from .replay.needs import Needs, dockerfile
 from .replay.workspace import Found, Workspace
 
 COMMAND_S, TASK_S = 60.0, 600.0
-REFERENCE = "/reference"
+REFERENCE, FILES = "/reference", "environment/files"
 _BIN = "/opt/aliases"
 _OUTPUT_BYTES = 1 << 20
 _COMMIT = """export GIT_AUTHOR_DATE=2025-01-01T12:00:00Z GIT_COMMITTER_DATE=2025-01-01T12:00:00Z
@@ -69,7 +70,7 @@ class WorkspaceEnvironment:
         workspace = self.workspace
         files = {_place(file): _content(file) for file in workspace.files if not _is_folder(file)}
         files |= {f"environment/repository/{path}": file for path, file in self.repository.items()}
-        files |= {f"environment/reference/{f.path}": File(f.text.encode(), 0o444) for f in self.reference}
+        files |= {f"environment/reference/{f.path}": File(_content(f).content, 0o444) for f in self.reference}
         # Logs often run `python`, which Debian has only as `python3`.
         aliased = "python" in workspace.needs.programs and not self.install
         files |= {"environment/bin/python": File(b'#!/bin/sh\nexec python3 "$@"\n', 0o755)} if aliased else {}
@@ -95,6 +96,23 @@ class WorkspaceEnvironment:
         if not task.environment.layout:
             await asyncio.to_thread(Preparer(self.config).prepare, task)
         return task
+
+    @asynccontextmanager
+    async def written(self, draft: Draft) -> AsyncIterator[Task]:
+        """In a temporary folder. Raises Dropped."""
+        try:
+            with tempfile.TemporaryDirectory() as folder:
+                yield await load(write_task(draft, Path(folder).resolve()), self.config)
+        except Outage:
+            raise
+        except (UserError, SandboxError) as error:
+            raise Dropped("no sandbox can run it", str(error)) from error
+
+    def bare_task(self) -> AbstractAsyncContextManager[Task]:
+        """The workspace with no instruction and no tests. It has a folder for files, even if it has no file yet."""
+        root = Found("", "named", kind="folder")
+        env = replace(self, workspace=replace(self.workspace, files=(*self.workspace.files, root)))
+        return self.written(env.draft("workspace", "There is no instruction yet.", {"tests/test.sh": File(b"")}))
 
     @asynccontextmanager
     async def open(self, scripts: Sequence[str] = ()) -> AsyncIterator[SandboxSession]:
@@ -137,4 +155,4 @@ def _content(file: Found) -> File:
     """A file that was only named is not left empty, or copying it could not be told from making an empty one."""
     name = "".join(filter(str.isalnum, posixpath.basename(file.path)))
     text = file.text if file.state != "named" else f"# The content of {name} is not known.\n"
-    return File(text.encode(), 0o755 if file.executable or text.startswith("#!") else 0o644)
+    return File(text.encode(errors="surrogateescape"), 0o755 if file.executable or text.startswith("#!") else 0o644)

@@ -90,6 +90,10 @@ class Ledger:
 
         return self._run(f"SELECT count(DISTINCT {column}) {where}", (reached,)).fetchone()[0], values()
 
+    def waiting_sizes(self) -> Iterator[int]:
+        """For each request that is unfinished, about how many lines its best log shows."""
+        return (rank for (rank,) in self._run("SELECT max(rank) FROM logs WHERE NOT final GROUP BY twins"))
+
     def best_twin(self, twins: str) -> str | None:
         """Of the untried logs of one request, the one that shows most."""
         query = f"SELECT name FROM logs WHERE {_UNTRIED_TWINS} ORDER BY rank DESC, name LIMIT 1"

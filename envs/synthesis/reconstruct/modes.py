@@ -1,7 +1,9 @@
 """The four ways in which the author makes a task of a workspace."""
 
 import random
+import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Annotated
@@ -9,18 +11,16 @@ from typing import Annotated
 from pydantic import BaseModel, Field, StringConstraints
 
 from ...llm.client import BadReply
-from .agent import WorkspaceAgent, overview
+from ...prompts import prompt
+from ..author.agent import Author, Rejected
+from ..author.files import overview
 from .dropped import Dropped
 from .environment import REFERENCE, WorkspaceEnvironment
 from .replay.workspace import Workspace
-from .rounds import Round, failures, solve, solved_round, with_tests
+from .rounds import Round, write_round
 
 PROPOSALS, FOLLOW_UPS, FACTS = 5, 6, 3
 Instruction = Annotated[str, StringConstraints(strip_whitespace=True, min_length=10, max_length=20_000)]
-
-
-class Request(BaseModel):
-    instruction: Instruction
 
 
 class Proposals(BaseModel):
@@ -37,41 +37,51 @@ class Dependency(BaseModel):
     facts: list[Fact] = []
 
 
-class FollowUp(BaseModel):
-    instruction: Instruction | None = Field(description="Null if there is nothing more to ask.")
-
-
-async def intent(env: WorkspaceEnvironment, agent: WorkspaceAgent) -> Round:
-    """What the user asked. The author does not see what the agent did, so it cannot ask for the agent's choices."""
+async def intent(env: WorkspaceEnvironment, author: Author) -> Round:
+    """What the user asked."""
     if not env.workspace.request:
         raise Dropped("it has no request")
-    return await solved_round(env, agent, (await agent.ask("intent", env, Request)).instruction)
+    return await write_round(env, author, "intent", env.workspace.request)
 
 
-async def single(env: WorkspaceEnvironment, agent: WorkspaceAgent) -> Round:
+async def single(env: WorkspaceEnvironment, author: Author) -> Round:
     """Of several proposals, a valid one at random."""
-    proposals = (await agent.ask("single", env, Proposals, count=PROPOSALS)).instructions
-    *others, last = random.Random(agent.seed).sample(proposals, len(proposals))
-    for instruction in others:
-        try:
-            return await solved_round(env, agent, instruction)
-        except (Dropped, BadReply):
-            continue
-    return await solved_round(env, agent, last)
+    question = prompt("reconstruct/single", count=PROPOSALS, root=env.workspace.root, files=await _overview(env))
+    proposals = (await author.ask(question, Proposals)).instructions
+    *others, last = random.Random(author.seed).sample(proposals, len(proposals))
+    for idea in others:
+        with suppress(Dropped, Rejected, BadReply):
+            return await write_round(env, author, "single", idea)
+    return await write_round(env, author, "single", last)
 
 
 async def cross(
-    env: WorkspaceEnvironment, agent: WorkspaceAgent, partners: Iterable[Workspace]
+    env: WorkspaceEnvironment, author: Author, partners: Iterable[Workspace]
 ) -> tuple[WorkspaceEnvironment, Round]:
     """A task that needs facts from another workspace, which is there to be read."""
     for partner in partners:
         paired = replace(env, reference=[file for file in partner.shown if not file.path.startswith("/")])
-        values = {"others": overview(paired.reference), "place": REFERENCE, "count": FACTS}
-        reply = await agent.ask("cross", paired, Dependency, partial(_needs_reference, paired), **values)
-        if reply.instruction:
-            pointer = f"\n\nThe project in {REFERENCE} is there to be read. Do not change it."
-            return paired, await solved_round(paired, agent, reply.instruction + pointer)
+        question = prompt("reconstruct/cross", place=REFERENCE, count=FACTS, files=await _overview(paired))
+        if idea := (await author.ask(question, Dependency, partial(_needs_reference, paired))).instruction:
+            idea += f"\n\nThe project in {REFERENCE} is there to be read, and must not be changed. Say so."
+            return paired, await write_round(paired, author, "cross", idea)
     raise Dropped("no other workspace goes with it")
+
+
+async def multi_round(env: WorkspaceEnvironment, author: Author) -> list[Round]:
+    """A simulated user follows up. The talk ends at a round that is not admitted, which is left out."""
+    done = [await intent(env, author)]
+    with suppress(Dropped, Rejected, BadReply):
+        while len(done) <= FOLLOW_UPS:
+            done.append(await write_round(env, author, "follow_up", earlier=done))
+    if len(done) < 2:
+        raise Dropped("fewer than two rounds pass")
+    return done
+
+
+async def _overview(env: WorkspaceEnvironment) -> str:
+    async with env.bare_task() as task:
+        return overview(task.path)
 
 
 def _needs_reference(env: WorkspaceEnvironment, reply: Dependency) -> None:
@@ -81,35 +91,7 @@ def _needs_reference(env: WorkspaceEnvironment, reply: Dependency) -> None:
         raise ValueError(f"it needs {FACTS} different facts")
     texts = {file.path: file.text for file in env.reference}
     for fact in reply.facts:
-        if fact.quote not in texts.get(fact.path.removeprefix(f"{REFERENCE}/"), ""):
+        if fact.quote not in texts.get(re.sub(rf"^(environment)?{REFERENCE}/", "", fact.path), ""):
             raise ValueError(f"the reference's {fact.path} does not hold {fact.quote!r}")
         if fact.quote in reply.instruction or any(fact.quote in file.text for file in env.workspace.shown):
             raise ValueError(f"{fact.quote!r} can be had without the reference")
-
-
-async def multi_round(env: WorkspaceEnvironment, agent: WorkspaceAgent) -> list[Round]:
-    """A simulated user follows up. The talk ends at a round that fails even after a repair, which is left out."""
-    done = [await intent(env, agent)]
-    while len(done) <= FOLLOW_UPS and (
-        asked := (await agent.ask("follow_up", env, FollowUp, earlier=done)).instruction
-    ):
-        try:
-            done.append(await _follow_up(env, agent, done, asked))
-        except (Dropped, BadReply):
-            break
-    if len(done) < 2:
-        raise Dropped("fewer than two rounds pass")
-    return done
-
-
-async def _follow_up(env: WorkspaceEnvironment, agent: WorkspaceAgent, done: list[Round], instruction: str) -> Round:
-    """A task's reference must pass at every step, so a repair joins its round, and the symptoms the instruction."""
-    round = await with_tests(env, agent, done, instruction)
-    round = replace(round, solution=await solve(env, agent, done, instruction))
-    if failed := await failures(env, [*done, round], round.tests):
-        symptoms = (await agent.ask("symptoms", env, Request, instruction=instruction, failed=failed)).instruction
-        repair = await solve(env, agent, [*done, round], symptoms)
-        round = Round(f"{instruction}\n\n{symptoms}", round.tests, f"(\n{round.solution}\n)\n{repair}")
-        if await failures(env, [*done, round], round.tests):
-            raise Dropped("no solution passes its tests")
-    return round

@@ -1,5 +1,6 @@
 """Reconstruction: replay, select, complete, judge, write tasks, gate."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -14,6 +15,7 @@ from ...logs.sessions import read_sessions
 from ...progress import Progress, no_progress
 from ...storage import read_record, write_record
 from ...tasks.task import Task
+from ..author.estimate import estimate
 from .builder import TaskBuilder
 from .funnel import Funnel, count
 from .intake import HeldOut, Selection, take_in
@@ -21,6 +23,8 @@ from .ledger import open_ledger
 from .options import Options
 
 KIND = "reconstruction"
+_log = logging.getLogger(__name__)
+_LINE_CHARS = 40
 
 
 def reconstruct(
@@ -31,8 +35,9 @@ def reconstruct(
     author: LLMClient | None = None,
     held_out: Sequence[Task] = (),
     progress: Progress = no_progress,
-) -> Funnel:
-    """The funnel is of all the logs that the folder was ever given."""
+    dry_run: bool = False,
+) -> Funnel | None:
+    """The funnel is of all the logs that the folder was ever given. A `dry_run` ends after the estimate."""
     for source in sources:
         check_source(source, recipe.sandbox)
     evaluation = HeldOut(held_out, recipe.tasks.overlap_words)
@@ -45,6 +50,11 @@ def reconstruct(
         replays = out if options.replay_only else out / ".logs"
         with open_ledger(out / ".ledger.sqlite") as ledger:
             take_in(read_sessions(sources, recipe.sandbox), selection, ledger, out, replays)
+            if author:
+                cost = estimate((_LINE_CHARS * lines, len(options.modes)) for lines in ledger.waiting_sizes())
+                _log.info("estimate: %s", cost.describe(author.config.token_budget))
+            if dry_run:
+                return None
             if making:
                 builder = TaskBuilder(out, replays, ledger, recipe.sandboxes, evaluation, author, options)
                 run_all([builder.run(progress)])

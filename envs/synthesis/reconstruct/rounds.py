@@ -1,122 +1,119 @@
-"""One instruction's hidden tests, written first, and then a solution that is found without them."""
+"""The author writes one round of a task: its instruction, its hidden checks and its reference."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from shlex import quote
 
 from pydantic import BaseModel, Field
 
+from ...llm.edits import Edit, apply_edits
+from ...prompts import prompt
+from ...tasks.task import Task
 from ...tasks.write import Draft, File, step_folder
-from ...terminal.syntax import parse, programs
+from ...terminal.syntax import programs
+from ..author.admission import pass_gate, prove_fair
+from ..author.agent import Author, Rejected
+from ..author.editor import TaskEditor
+from ..author.files import cut, text_in
+from ..author.running import run_tests
 from ..families.world import FileCheck
-from .agent import Looking, WorkspaceAgent, shortened
+from .complete import read_files
 from .dropped import Dropped
 from .environment import COMMAND_S, REFERENCE, WorkspaceEnvironment
 from .verifier import describe, graded, holds
 
-MAX_TESTS, TRIES = 18, 2
+MAX_CHECKS = 18
 _UNSTEADY = {"curl", "wget", "shuf", "date"}
+_KEEP = "keep-"
+_BLANK = "To be written."
 
 
-class Test(BaseModel):
-    name: str = Field(min_length=1, max_length=200)
-    script: str = Field(min_length=1, max_length=20_000, description="Bash. It passes by exiting with 0.")
-    new: bool = Field(description="True for new behaviour, and false for what must be preserved.")
-
-
-class Tests(Looking):
-    tests: list[Test] = Field([], max_length=MAX_TESTS)
-
-
-class Solution(Looking):
-    script: str = Field("", max_length=200_000, description="Bash that does the whole task.")
+class Written(BaseModel):
+    summary: str = Field(description="What the task is, or why you give up.")
+    give_up: bool = False
 
 
 @dataclass(frozen=True)
 class Round:
     instruction: str
-    tests: tuple[Test, ...]
-    solution: str = ""
+    files: Mapping[str, File]
+    """Its tests and its solution."""
 
 
-async def solved_round(env: WorkspaceEnvironment, agent: WorkspaceAgent, instruction: str) -> Round:
-    """Each try is on its own, since a hint from the tests would excuse an instruction that leaves too much out."""
-    round = await with_tests(env, agent, (), instruction)
-    for attempt in range(TRIES):
-        round = replace(round, solution=await solve(env, agent, (), instruction, attempt))
-        if not (failed := await failures(env, [round], round.tests)):
-            return round
-    raise Dropped("no solution passes its tests", ", ".join(failed))
-
-
-async def with_tests(
-    env: WorkspaceEnvironment, agent: WorkspaceAgent, earlier: Sequence[Round], instruction: str
+async def write_round(
+    env: WorkspaceEnvironment, author: Author, kind: str, idea: str = "", earlier: Sequence[Round] = ()
 ) -> Round:
-    problem = ""
-    for attempt in range(TRIES):
-        values = {"earlier": earlier, "instruction": instruction, "problem": problem, "attempt": attempt}
-        tests = (await agent.explore("tests", env, _scripts(earlier), Tests, _well_formed, **values)).tests
-        failed = await failures(env, earlier, tests)
-        if broken := [test.name for test in tests if not test.new and test.name in failed]:
-            problem = f'"{broken[0]}" is for preserved behaviour, but fails before any work: {failed[broken[0]]}'
-        elif not failed:
-            problem = "every test passes before any work"
-        else:
-            return Round(instruction, tuple(test.model_copy(update={"new": test.name in failed}) for test in tests))
-    raise Dropped("its tests are unsound", problem)
+    """The author never sees what the logged agent did, so it cannot ask for that agent's choices."""
+    root, prefix, guards = env.workspace.root, f"{step_folder(len(earlier))}/" * bool(earlier), await _guards(env)
+
+    def editable(path: str) -> bool:
+        own = path.removeprefix(prefix) if path.startswith(prefix) else ""
+        generated = own in ("tests/test.sh", "tests/describe.sh") or "docker" in own.lower()
+        return own == "instruction.md" or (own.startswith(("tests/", "solution/")) and not generated)
+
+    def settle() -> None:
+        checks = [_check(file, root) for file in _check_files(place)] or [FileCheck("there are checks", "false")]
+        script = graded([*checks, *guards], "")["tests/test.sh"].content.decode()
+        apply_edits([Edit.model_construct(path=f"{prefix}tests/test.sh", content=script)], task.path)
+
+    async def admit(written: Written) -> None:
+        if written.give_up:
+            raise Dropped("the author finds no fair task in it", written.summary)
+        current = await tools.current()
+        await _refuse_unsound(current, place, env, len(guards))
+        await pass_gate(current, env.config)
+        await prove_fair(current, author)
+
+    async with env.written(as_draft(env, "task", [*earlier, Round(_BLANK, graded([], ""))])) as task:
+        place, tools = task.path / prefix, TaskEditor(task, env.config, editable, settle, after_earlier_steps=True)
+        if earlier:
+            await tools.show_earlier_work()
+        brief = prompt(
+            "reconstruct/write", kind=kind, idea=cut(idea, 12_000), root=root, prefix=prefix, most=MAX_CHECKS
+        )
+        await author.work(brief, tools, Written, admit)
+        files = {path: file for path, file in read_files(place).items() if path.startswith(("tests/", "solution/"))}
+        return Round((await tools.current()).steps[-1].instruction, files)
 
 
-async def solve(
-    env: WorkspaceEnvironment, agent: WorkspaceAgent, earlier: Sequence[Round], instruction: str, attempt: int = 0
-) -> str:
-    values = {"earlier": earlier, "instruction": instruction, "attempt": attempt}
-    return (await agent.explore("solve", env, _scripts(earlier), Solution, _has_script, **values)).script
+def as_draft(env: WorkspaceEnvironment, name: str, rounds: Sequence[Round]) -> Draft:
+    prefixes = [f"{step_folder(index)}/" * (len(rounds) > 1) for index in range(len(rounds))]
+    files = {
+        prefix + path: file for prefix, own in zip(prefixes, rounds, strict=True) for path, file in own.files.items()
+    }
+    return replace(env.draft(name, rounds[0].instruction, files), follow_ups=tuple(r.instruction for r in rounds[1:]))
 
 
-async def failures(env: WorkspaceEnvironment, done: Sequence[Round], tests: Sequence[Test]) -> dict[str, str]:
-    """The output of each test that fails after these rounds' solutions."""
-    async with env.open(_scripts(done)) as session:
-        results = [await session.run(_running(env, f"-c {quote(test.script)}")) for test in tests]
-    return {t.name: shortened(r.output, 500) for t, r in zip(tests, results, strict=True) if r.exit_code != 0}
+async def _guards(env: WorkspaceEnvironment) -> list[FileCheck]:
+    if not env.reference:
+        return []
+    async with env.open() as session:
+        states = await describe(session, [f"{REFERENCE}/{file.path}" for file in env.reference])
+    unchanged = holds(("content", path, content) for path, (content, _) in states.items())
+    return [FileCheck("the reference is unchanged", unchanged, secondary=True)]
 
 
-async def as_draft(env: WorkspaceEnvironment, name: str, rounds: Sequence[Round]) -> Draft:
-    files, guards = dict[str, File](), []
-    if env.reference:
-        async with env.open() as session:
-            states = await describe(session, [f"{REFERENCE}/{file.path}" for file in env.reference])
-        unchanged = holds(("content", path, content) for path, (content, _) in states.items())
-        guards.append(FileCheck("the reference is unchanged", unchanged, secondary=True))
-    for index, round in enumerate(rounds):
-        scripts = {f"tests/checks/{number}.sh": test for number, test in enumerate(round.tests, 1)}
-        checks = [FileCheck(test.name, _running(env, f"/{path}"), not test.new) for path, test in scripts.items()]
-        own = graded([*checks, *guards], round.solution)
-        own |= {path: File(test.script.encode()) for path, test in scripts.items()}
-        files |= {f"{step_folder(index)}/{path}" if len(rounds) > 1 else path: file for path, file in own.items()}
-    draft = env.draft(name, rounds[0].instruction, files)
-    return replace(draft, follow_ups=tuple(round.instruction for round in rounds[1:]))
+def _check_files(place: Path) -> list[Path]:
+    return sorted(file for file in place.glob("tests/checks/*.sh") if file.is_file())
 
 
-def _running(env: WorkspaceEnvironment, arguments: str) -> str:
-    return f"(cd {quote(env.workspace.root)} && timeout {COMMAND_S / 2:.0f} bash {arguments} </dev/null)"
+def _check(file: Path, root: str) -> FileCheck:
+    run = f"timeout {COMMAND_S / 2:.0f} bash {quote(f'/tests/checks/{file.name}')} </dev/null 2>&1"
+    return FileCheck(
+        file.stem, f"(cd {quote(root)} && echo {quote(f'== {file.stem}')} && {run})", file.name.startswith(_KEEP)
+    )
 
 
-def _scripts(rounds: Sequence[Round]) -> list[str]:
-    return [round.solution for round in rounds]
-
-
-def _well_formed(reply: Tests) -> None:
-    if not any(test.new for test in reply.tests):
-        raise ValueError("it needs at least one test of new behaviour")
-    if len({test.name for test in reply.tests}) < len(reply.tests):
-        raise ValueError("two tests have one name")
-    for test in reply.tests:
-        if parse(test.script).has_error or "\0" in test.script:
-            raise ValueError(f'"{test.name}" is not valid bash')
-        if _UNSTEADY.intersection(programs(test.script)) or "$RANDOM" in test.script:
-            raise ValueError(f'"{test.name}" uses the network, the clock or randomness')
-
-
-def _has_script(reply: Solution) -> None:
-    if not reply.script.strip():
-        raise ValueError("give commands to run, or the script")
+async def _refuse_unsound(task: Task, place: Path, env: WorkspaceEnvironment, guards: int) -> None:
+    files = _check_files(place)
+    if task.steps[-1].instruction == _BLANK or not 0 < len(files) <= MAX_CHECKS:
+        raise Rejected(f"it is not complete: it needs an instruction, and from 1 to {MAX_CHECKS} checks")
+    for file in files:
+        if _UNSTEADY.intersection(programs(script := text_in(file) or "")) or "$RANDOM" in script:
+            raise Rejected(f"its tests are unsound: {file.name} uses the network, the clock or randomness")
+    untouched = (await run_tests(task, [*(step.solution for step in task.steps[:-1]), None], env.config)).verdict
+    if idle := next((check.name for check in untouched.checks[-len(files) - guards :] if check.passed), None):
+        raise Rejected(
+            f'its tests are unsound: "{idle}" passes before any work; mend it, or start its name with {_KEEP}'
+        )

@@ -3,13 +3,15 @@
 from pydantic import BaseModel, Field
 
 from ....configs.growth import RigConfig
-from ...llm.client import BadReply, LLMClient
+from ...llm.client import BadReply
 from ...prompts import prompt
-from ...seeds import derive_seed
 from ...tasks.task import Wrapping
 from ...wrappers.code import MODULES, defined_hooks
 from ...wrappers.kinds import Setup, WrapperError
 from ...wrappers.stack import build, kind_of, options_of
+from ..author.agent import Author, Rejected
+from ..author.files import cut
+from ..author.solver import Shell
 from .diagnosis import diagnose
 from .from_library import allowed_wrappers
 from .trial import Decision, Measurement, Stack
@@ -42,8 +44,8 @@ class Ruling(BaseModel):
 
 
 class ByAuthor:
-    def __init__(self, baseline: Measurement, config: RigConfig, author: LLMClient, seed: int) -> None:
-        self._baseline, self._config, self._author, self._seed = baseline, config, author, seed
+    def __init__(self, baseline: Measurement, config: RigConfig, author: Author) -> None:
+        self._baseline, self._config, self._author = baseline, config, author
         self._signs = self.diagnosis = diagnose(baseline.graded)
         self._tried: list[tuple[Candidate, Measurement, str]] = []
 
@@ -51,33 +53,38 @@ class ByAuthor:
         kinds = {name: kind_of(name) for name in allowed_wrappers(self._config)}
         library = [(name, kind.__doc__, list(options_of(kind).model_fields)) for name, kind in kinds.items()]
         question = prompt("rig/write", **self._about(), tried=self._tried, library=library, modules=MODULES)
-        seed = derive_seed(self._seed, len(self._tried))
-        self._candidate = await self._author.ask(question, Candidate, seed, self._check)
+        author, shell = self._author.reseeded(len(self._tried)), Shell(self._baseline.task, self._author.sandbox)
+        try:
+            self._candidate = await author.work(question, shell, Candidate, self._check)
+        except Rejected as rejected:
+            raise BadReply(f"the author wrote no usable wrappers: {rejected}") from None
+        finally:
+            await shell.env.close()
         self.diagnosis = [self._candidate.diagnosis[:300], *self._signs]
         return self._candidate.stack()
 
     async def decide(self, trial: Measurement) -> Decision:
         question = prompt("rig/decide", **self._about(), candidate=self._candidate, trial=trial)
         try:
-            ruling = await self._author.ask(question, Ruling, self._seed)
+            ruling = await self._author.ask(question, Ruling)
         except BadReply:
             return "reject"  # undecided
         self._tried.append((self._candidate, trial, ruling.reason))
         return ruling.decision
 
     def _about(self) -> dict[str, object]:
-        return {"baseline": self._baseline, "signs": self._signs, "band": self._config}
+        return {"baseline": self._baseline, "signs": self._signs, "band": self._config, "cut": cut}
 
-    def _check(self, candidate: Candidate) -> None:
+    async def _check(self, candidate: Candidate) -> None:
         allowed = allowed_wrappers(self._config)
         for name in {each.name for each in candidate.library} - set(allowed):
-            raise ValueError(f"library: {name} is not one of {', '.join(allowed)}")
+            raise Rejected(f"library: {name} is not one of {', '.join(allowed)}")
         if not (stack := candidate.stack()):
-            raise ValueError("it has no wrapper: give setup, library or rules")
+            raise Rejected("it has no wrapper: give setup, library or rules")
         try:
             for wrapping in stack:
                 build(wrapping, self._baseline.task)
-        except WrapperError as error:
-            raise ValueError(str(error)) from error
-        if candidate.rules.strip():
-            defined_hooks(candidate.rules)
+            if candidate.rules.strip():
+                defined_hooks(candidate.rules)
+        except (WrapperError, ValueError) as error:
+            raise Rejected(str(error)) from error

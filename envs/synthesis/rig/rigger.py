@@ -7,6 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from ....configs.errors import SandboxError
 from ....configs.schema import Recipe
 from ...concurrency import BackgroundLoop, sandboxes_at_once
 from ...gate.gate import idle_passes, unsolved
@@ -15,6 +16,7 @@ from ...llm.openai_api import RequestFailed
 from ...seeds import derive_seed
 from ...tasks.task import Task
 from ...trajectory import Trajectory
+from ..author.agent import Author
 from ..records import RiggingRecord
 from .by_author import ByAuthor
 from .diagnosis import diagnose
@@ -83,7 +85,7 @@ class Rigger:
         async def resume(case: Case, search: _Search, own: list[Trajectory]) -> Wanted:
             try:
                 return await (search.asend(own) if own else anext(search))
-            except RequestFailed as error:
+            except (RequestFailed, SandboxError) as error:
                 case.decision, case.reason = "error", str(error)
             except StopAsyncIteration:
                 pass
@@ -143,7 +145,8 @@ class Rigger:
 
     def _writer(self, case: Case) -> Writer:
         if self.author:
-            return ByAuthor(case.baseline, self._config, self.author, derive_seed(self._seed, case.task.name))
+            author = Author(self.author, self._sandbox, derive_seed(self._seed, case.task.name))
+            return ByAuthor(case.baseline, self._config, author)
         return FromLibrary(case.baseline, self._config, self._experience)
 
     def _request(self, case: Case, task: Task, count: int) -> Wanted:

@@ -20,8 +20,8 @@ const several = report.runs.length > 1, runHolder = h("div");
 const link = (id, text) => h("a", { href: `#${id}` }, text);
 
 function showRun(run) {
-  const present = SECTIONS.map(([id, short, title, make]) => ({ id, short, title, body: make(run) })).filter(({ body }) => body);
-  fill(runHolder, headline(run), present.map(({ id, title, body }) => h("section", { id }, h("h2", {}, title), body)));
+  const present = SECTIONS.filter(([id]) => !run.evolution || id === "lineages").map(([id, short, title, make]) => ({ id, short, title, body: make(run) })).filter(({ body }) => body);
+  fill(runHolder, run.evolution ? h("h1", {}, run.label) : headline(run), present.map(({ id, title, body }) => h("section", { id }, h("h2", {}, title), body)));
   fill(document.querySelector("nav"), several && link("comparison", "Comparison"), present.map(({ id, short }) => link(id, short)));
 }
 

@@ -54,12 +54,26 @@ function funnelSection(run) {
 
 function lineagesSection({ lineages }) {
   if (!lineages) return null;
-  const { generations, directions, failures, longest, grown } = lineages;
+  const { generations, directions, failures, longest, grown, cost } = lineages;
   const member = (task) => h("li", { title: task.name },
     h("b", {}, `generation ${task.generation}`),
-    h("small", {}, task.direction ? `${words(task.direction)}, in ${task.stage}` : "given"),
+    h("small", {}, task.direction ? words(task.direction) + (task.stage && `, in ${task.stage}`) : "given"),
+    task.rejected && badge("rejected", "bad"),
+    task.tokens > 0 && h("small", {}, `${plural(task.tokens, "token")} in ${plural(task.requests, "request")}`),
+    task.solver_attempts > 0 && h("small", {}, `the author solved it in ${plural(task.solver_turns, "turn")}, at attempt ${task.solver_attempts}`),
     meter(task.attempts ? task.passes / task.attempts : 0, "var(--good)"),
     h("small", {}, task.attempts ? `${task.passes} of ${task.attempts} passed` : "not played"));
+  // The page can change no file, so it gives the command that does.
+  const chosen = new Set(), command = h("pre"), quoted = (name) => `'${name.replaceAll("'", "'\\''")}'`;
+  const toggle = (name, on) => {
+    on ? chosen.add(name) : chosen.delete(name);
+    fill(command, chosen.size > 0 && `termrise tasks reject -- FOLDER ${[...chosen].map(quoted).join(" ")}`);
+  };
+  const review = (tasks) => tasks.some((task) => task.direction) && folded("Review the children", () =>
+    h("div", {}, tasks.filter((task) => task.direction).map((task) => h("div", {},
+      h("label", {}, h("input", { type: "checkbox", onchange: (event) => toggle(task.name, event.target.checked) }), ` Reject ${task.name}`),
+      task.summary && note(task.summary),
+      task.difference && folded("Difference from its parent", () => h("pre", {}, task.difference))))));
   const rate = (each) => (each.attempts ? percent(each.passes / each.attempts) : "not played");
   return [
     h("div", { class: "cards wide" },
@@ -67,12 +81,17 @@ function lineagesSection({ lineages }) {
         table("Generations", ["generation", "tasks", "attempts", "passed"], generations.map((each) => [each.generation, count(each.tasks), count(each.attempts), rate(each)])),
         note("Training attempts without help, over the whole run.")),
       directions.length > 0 && card("Directions",
-        table("Directions", ["direction", "tries", "children"], directions.map((each) => [words(each.direction), count(each.tries), count(each.children)])))),
+        table("Directions", ["direction", "tries", "children"], directions.map((each) => [words(each.direction), count(each.tries), count(each.children)]))),
+      cost && card("The author's cost",
+        figures({ requests: cost.requests, tokens: cost.tokens, tokens_for_a_child: cost.children ? Math.round(cost.tokens / cost.children) : null }),
+        note("Tries that gave no child are included."))),
     failures.length > 0 && card("Why tries gave no child",
       table("Failures of evolution", ["parents", "reason"], failures.map(([reason, n]) => [count(n), reason]), "prose")),
     longest.length > 0 && card(grown > longest.length ? `The longest ${longest.length} of ${count(grown)} lineages` : plural(grown, "lineage"),
       table("Lineages", ["lineage", "tasks, oldest first"],
-        longest.map((tasks) => [stacked(tasks[0].lineage, tasks[0].family), h("ol", { class: "chain" }, tasks.map(member))]), "prose")),
+        longest.map((tasks) => [stacked(tasks[0].lineage, tasks[0].family), [h("ol", { class: "chain" }, tasks.map(member)), review(tasks)]]), "prose"),
+      note("To reject the tasks that you tick, with their descendants, run the command that appears below. FOLDER is the folder that this report is about."),
+      command),
   ];
 }
 

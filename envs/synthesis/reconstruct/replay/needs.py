@@ -7,11 +7,11 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from ...author.image import PACKAGE
 from .commands import Command
 from .programs import READERS, SILENT
 
 BASE_IMAGE = "buildpack-deps:bookworm-scm"
-PACKAGE = r"^(@[a-z0-9][a-z0-9._-]*/)?[A-Za-z0-9][A-Za-z0-9._+-]{0,80}((==|@)[0-9][a-z0-9.]{0,20})?$"
 _INSTALL = re.compile(r"(?:python[\d.]* -m |uv )?(apt|pip|npm)(?:-get|3)? (?:-\S+ )*(?:install|i|add) (.*)")
 _IMPORT = re.compile(r"^\s{0,40}(?:import ([A-Za-z]\w*)(?:[.,]| as |$)|from ([A-Za-z]\w*)[\w.]* import )", re.MULTILINE)
 _MANIFESTS = {"requirements.txt", "pyproject.toml", "setup.py"}

@@ -112,7 +112,9 @@ def load(folder: Path) -> Workspace:
     try:
         kept = _SHAPE.validate_python(read_record(folder / RECORD))
         files = [
-            file if file.state == "named" else replace(file, text=(folder / _place(file)).read_bytes().decode())
+            file
+            if file.state == "named"
+            else replace(file, text=(folder / _place(file)).read_bytes().decode(errors="surrogateescape"))
             for file in kept.files
         ]
     except (ValidationError, OSError, UnicodeError) as error:
