@@ -205,7 +205,7 @@ def test_a_claim_brings_the_next_steps_instruction(play, make_task, protocol):
         ("gemma", {}, "rollout.protocol: .* takes no system message"),
         ("gemma", {"protocol": "terminus-2"}, "rollout.summarise: .* two user messages"),
         ("qwen3_thinking_2507", {"thinking": "off"}, "rollout.thinking: .* always starts with reasoning"),
-        ("gptoss", {"summarise": False}, "model.name: .* channels"),
+        ("gptoss", {"one_line": True}, "rollout.one_line: .* channels"),
         ("qwen3_6", {"one_line": True}, "rollout.one_line: "),
     ],
 )

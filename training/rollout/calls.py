@@ -1,58 +1,48 @@
-"""Reads a model's native tool calls, with transformers' parser and TRL's descriptions of the formats."""
+"""Reads a model's native tool calls."""
 
-import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
 import jinja2
 
 from ...configs.errors import UserError
-from .messages import Message, Tool, ToolCall, split_reasoning
+from .call_formats import Function
+from .call_style import PROBE_CALL, PROBE_TOOL
+from .messages import Message, Tool, ToolCall
 from .template import ChatTemplate
 
 
 class CallReader:
-    """Takes the first known format that reads back what the template writes."""
+    """It uses the known format that the template writes, or else the description that the tokenizer brings."""
 
     def __init__(self, template: ChatTemplate, tools: Sequence[Tool]) -> None:
-        self._tokenizer, self._tools = template.tokenizer, list(tools)
-        function = tools[0]["function"]
-        call = ToolCall(function["name"], dict.fromkeys(function["parameters"]["properties"], 'echo "a b"\nls'))
-        user, reply = Message("user", "x"), Message("assistant", "", calls=(call,))
-        with suppress(jinja2.TemplateError, TypeError):
-            context = template.render([user, reply, Message("tool", "a result", answers=call)], tools)
-            written = split_reasoning(template.written([user, reply], tools) or "")[1]
-            for candidate in self._formats() if "a result" in context else ():
-                self._format = candidate
-                if [(found.name, found.arguments) for found in self.read(written, 0)[1]] == [
-                    (call.name, call.arguments)
-                ]:
-                    return
-        raise UserError(
-            f"rollout.protocol: the chat template of {self._tokenizer.name_or_path} has no tool calls that termrise "
-            "can read; choose bash or terminus-2"
-        )
+        self._tokenizer, self._format, self._tools = template.tokenizer, template.call_style.format, list(tools)
+        functions = [tool["function"] for tool in tools]
+        self._schemas = {f["name"]: (f.get("parameters") or {}).get("properties") or {} for f in functions}
+        if not self._format and not self._reads_back(template):
+            raise UserError(
+                f"rollout.protocol: the chat template of {self._tokenizer.name_or_path} has no tool calls that "
+                "termrise can read; choose bash or terminus-2"
+            )
 
     def read(self, answer: str, turn: int) -> tuple[str, tuple[ToolCall, ...]]:
-        """The text beside the calls, and the calls. If one is malformed, all is text."""
+        """The text beside the calls, and the calls. If one is malformed or cut off, all is text."""
         try:
-            parsed = self._tokenizer.parse_response(answer, self._format, prefix="", tools=self._tools)
-            functions = [call["function"] for call in parsed.get("tool_calls") or ()]
-            calls = tuple(
-                ToolCall(str(function["name"]), {**function.get("arguments", {})}, f"c{turn:05}{index:03}")
-                for index, function in enumerate(functions)
-            )
+            parts = list(self._format.split(answer, self._schemas)) if self._format else self._described(answer)
+            functions = enumerate(part for part in parts if not isinstance(part, str))
+            calls = tuple(ToolCall(f["name"], {**f["arguments"]}, f"c{turn:05}{index:03}") for index, f in functions)
         except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
             return answer, ()
-        return ((parsed.get("content") or "").strip(), calls) if calls else (answer, ())
+        text = "\n".join(part.strip() for part in parts if isinstance(part, str) and part.strip())
+        return (text, calls) if calls else (answer, ())
 
-    def _formats(self) -> Iterator[dict[str, Any]]:
-        from trl import chat_template_utils as known  # slow to import
+    def _described(self, answer: str) -> list[str | Function]:
+        parsed = self._tokenizer.parse_response(answer, prefix="", tools=self._tools)
+        return [parsed.get("content") or "", *(call["function"] for call in parsed.get("tool_calls") or ())]
 
-        tokenizer = copy.copy(self._tokenizer)
-        with suppress(ValueError):
-            if not getattr(tokenizer, "response_template", None):
-                known.add_response_schema(tokenizer)
-            yield tokenizer.response_template
-        yield from (known.qwen3_template, known.qwen3_5_template, known.glm4moe_template, known.llama3_template)
+    def _reads_back(self, template: ChatTemplate) -> bool:
+        with suppress(jinja2.TemplateError, TypeError):
+            messages = [Message("user", "x"), Message("assistant", "", calls=(PROBE_CALL,))]
+            calls = self.read(template.written(messages, [PROBE_TOOL]) or "", 0)[1]
+            return [(call.name, call.arguments) for call in calls] == [(PROBE_CALL.name, PROBE_CALL.arguments)]
+        return False

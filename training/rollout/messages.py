@@ -104,5 +104,12 @@ def _split(written: str, inside: bool) -> tuple[str, str, bool]:
 
 def _in_command(text: str) -> bool:
     """Whether the text ends within a fence, a JSON object, or a tag that holds commands."""
-    pairs = (("{", "}"), ("<response>", "</response>"), ("<tool_call>", "</tool_call>"))
+    pairs = (
+        ("{", "}"),
+        ("<response>", "</response>"),
+        ("<tool_call>", "</tool_call>"),
+        ("invoke name=", "invoke>"),
+        ("<function_calls>", "</function_calls>"),
+        ("<|tool_call_start|>", "<|tool_call_end|>"),
+    )
     return text.count("```") % 2 == 1 or any(text.count(start) > text.count(end) for start, end in pairs)

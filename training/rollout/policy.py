@@ -11,7 +11,7 @@ import numpy as np
 from ...envs.seeds import derive_seed
 from .calls import CallReader
 from .episode import Segment, Span
-from .messages import END_THINK, THINK, Message, Reply, ReplyShape, Sampling, is_reasoning, split_reasoning
+from .messages import Message, Reply, ReplyShape, Sampling
 from .protocols.tools import TOOLS
 from .sampler import Request, Sampler
 from .template import ChatTemplate
@@ -76,7 +76,7 @@ class _TokenChat:
         if room < shape.min_tokens:
             return None
         stop_ids = template.end_ids | template.newline_ids if shape.one_line else template.end_ids
-        opened = rendered.rstrip().endswith(THINK)
+        opened = template.channels.is_open(rendered)
         budget = shape.max_thinking_tokens or template.config.max_thinking_tokens or room
         spans = await self._within_budget(ids, room, budget, stop_ids, opened)
         self._transcript.add(rendered, context, spans)
@@ -85,9 +85,9 @@ class _TokenChat:
         self.used_tokens = len(ids) + len(tokens)
         ended = tokens[-1] in template.end_ids
         written = template.decode(tokens[:-1]) if ended else template.decode(tokens) + shape.closing
-        reasoning, answer = split_reasoning(shape.opening + written, opened)
+        reasoning, answer = template.channels.split(shape.opening + written, opened)
         reply = Reply(answer, tokens[-1] not in stop_ids, reasoning)
-        if not shape.tools or reply.cut:
+        if not shape.tools:
             return reply
         text, calls = self._policy.calls.read(answer, self._requests)
         return replace(reply, text=text, calls=calls)
@@ -102,8 +102,8 @@ class _TokenChat:
         if tokens[-1] in stop_ids:
             return spans
         inserted = []
-        if is_reasoning(template.decode(tokens), opened):
-            inserted = template.encode(f"\n{END_THINK}\n\n", "inserted")
+        if template.channels.is_reasoning(template.decode(tokens), opened):
+            inserted = template.encode(template.channels.resume, "inserted")
         tokens += _ids(inserted)
         if len(tokens) >= room:
             return spans

@@ -14,6 +14,8 @@ import numpy as np
 
 from ...configs.errors import UserError
 from ...configs.schema import RolloutConfig
+from .call_style import CallStyle, Entry, find_call_style
+from .channels import find_channels
 from .episode import Span, SpanKind
 from .messages import END_THINK, THINK, Message, Tool, ToolCall
 
@@ -40,12 +42,16 @@ class ChatTemplate:
         self._special_pattern, self._guarded_pattern = _any_of(self._special), _any_of(self._guarded)
         self._sources: dict[str, str] = {}
         self._inline_reasoning = False
+        self.channels = find_channels(str(tokenizer.chat_template))
         if self.config.thinking == "keep":
             self._make_room_for_reasoning()
         elif self.config.thinking == "off":
             self._keep_empty_reasoning()
-        self.end_id = self._find_end_id()
-        self.end_ids = frozenset(index for index in (self.end_id, tokenizer.eos_token_id) if index is not None)
+        tokens = {t.content: index for index, t in tokenizer.added_tokens_decoder.items() if t.content.strip()}
+        self.end_id = self._find_end_id(tokens | self._special)
+        after_calls = map(tokens.get, self.call_style.format.stops if self.call_style.format else ())
+        self.end_ids = frozenset(i for i in (self.end_id, tokenizer.eos_token_id, *after_calls) if i is not None)
+        self._ends = {self.decode([index]): index for index in self.end_ids}
 
     def escape(self, text: str) -> str:
         """Hides special tokens' text, so that it is encoded as plain text and cannot open a turn."""
@@ -59,24 +65,30 @@ class ChatTemplate:
         if examples := [index for index, message in enumerate(messages) if message.example]:
             for index, mark in ((examples[0], OPEN), (examples[-1] + 1, CLOSE)):
                 entries[index]["content"] = mark + entries[index]["content"]
-        source = self.tokenizer.get_chat_template(tools=list(tools) or None)
-        if source not in self._sources:  # a template that prints the date must not change it within an episode
-            self._sources[source] = _CLOCK.sub(lambda call: json.dumps(datetime.now().strftime(call[2])), source)
-        return self.tokenizer.apply_chat_template(
-            entries,
-            tools=list(tools) or None,
-            tokenize=False,
-            add_generation_prompt=not finished,
-            chat_template=self._sources[source],
-            **self._options,
-        )
+        tools = [self._tool(tool) for tool in tools]
+        if tools or any(message.calls for message in messages):
+            entries = self.call_style.adapt(entries, tools)
+        return self._apply(entries, tools, finished)
 
     def written(self, messages: Sequence[Message], tools: Sequence[Tool] = ()) -> str | None:
         """What a model would write for the last message, without its end token. None if the template does not say."""
         context, whole = self.render(messages[:-1], tools), self.render(messages, tools, finished=True)
+        channels, text = self.channels, whole[len(context) :]
         if not whole.startswith(context):
-            return None
-        return _any_of(self.decode([end]) for end in self.end_ids).split(whole[len(context) :])[0]
+            if not whole.startswith(start := channels.without_prefill(context)):
+                return None
+            reasoning, answer = channels.split(whole[len(start) :], False)
+            text = answer.lstrip("\n")
+            if channels.is_open(context):
+                text = self.escape(messages[-1].reasoning) + channels.closing + text
+            elif reasoning.strip():
+                return None
+        return _any_of(self._ends).split(text)[0]
+
+    def end_of(self, reply: Message) -> int:
+        """The token with which a model would end it."""
+        after_call = _any_of(self._ends).search(self.call_style.after_call) if reply.calls else None
+        return self._ends[after_call[0]] if after_call else self.end_id
 
     def encode(self, rendered: str, kind: SpanKind) -> list[Span]:
         pieces = enumerate(re.split(f"[{OPEN}{CLOSE}]", rendered))
@@ -92,12 +104,29 @@ class ChatTemplate:
     @property
     def thinks(self) -> bool:
         """Whether a reply may begin with reasoning."""
-        return self.config.thinking != "off" and THINK in str(self.tokenizer.chat_template)
+        return self.config.thinking != "off" and self.channels.opening in str(self.tokenizer.chat_template)
+
+    @cached_property
+    def call_style(self) -> CallStyle:
+        return find_call_style(self._apply, str(self.tokenizer.chat_template))
 
     @cached_property
     def newline_ids(self) -> frozenset[int]:
         texts = self.tokenizer.batch_decode([[index] for index in range(len(self.tokenizer))])
         return frozenset(index for index, text in enumerate(texts) if "\n" in text)
+
+    def _apply(self, entries: Sequence[Entry], tools: Sequence[Tool], finished: bool = False) -> str:
+        source = self.tokenizer.get_chat_template(tools=list(tools) or None)
+        if source not in self._sources:  # a template that prints the date must not change it within an episode
+            self._sources[source] = _CLOCK.sub(lambda call: json.dumps(datetime.now().strftime(call[2])), source)
+        return self.tokenizer.apply_chat_template(
+            list(entries),
+            tools=list(tools) or None,
+            tokenize=False,
+            add_generation_prompt=not finished,
+            chat_template=self._sources[source],
+            **self._options,
+        )
 
     def _ids(self, text: str) -> list[int]:
         if _ESCAPE not in text:
@@ -121,7 +150,17 @@ class ChatTemplate:
             return message.as_json(content, calls)
         if self._inline_reasoning or (newest and not self._reads_reasoning):
             return message.as_json(f"{THINK}{self.escape(message.reasoning)}{END_THINK}{content}", calls)
-        return message.as_json(content, calls) | {"reasoning_content": self.escape(message.reasoning)}
+        if self.channels.field == "thinking" and calls and content:  # gpt-oss has one place for both
+            return message.as_json(f"{self.escape(message.reasoning)}\n{content}", calls)
+        return message.as_json(content, calls) | {self.channels.field: self.escape(message.reasoning)}
+
+    def _tool(self, tool: Tool) -> Tool:
+        """With the parts that an API lets a tool leave out, and that templates count on."""
+        function = dict(tool["function"])
+        function["description"] = function.get("description") or ""
+        function["parameters"] = dict(function.get("parameters") or {"type": "object"})
+        function["parameters"].setdefault("properties", {})
+        return self._escaped({**tool, "function": function})
 
     def _escaped(self, value: Any) -> Any:
         if isinstance(value, Mapping):
@@ -136,7 +175,7 @@ class ChatTemplate:
 
     @property
     def _reads_reasoning(self) -> bool:
-        return "reasoning_content" in str(self.tokenizer.chat_template)
+        return self.channels.field in str(self.tokenizer.chat_template)
 
     def _make_room_for_reasoning(self) -> None:
         user, reply = Message("user", "x"), Message("assistant", "y", "a thought")
@@ -176,11 +215,11 @@ class ChatTemplate:
         except (jinja2.TemplateError, TypeError) as error:
             raise UserError(f"model.name: the chat template of {self.tokenizer.name_or_path} fails: {error}") from error
 
-    def _find_end_id(self) -> int:
+    def _find_end_id(self, tokens: Mapping[str, int]) -> int:
         """The token that the template puts after a reply, or else the tokenizer's end token."""
         rendered = self._probe([Message("user", "x"), Message("assistant", "a reply"), Message("user", "x")])
-        after = self._special_pattern.match(rendered.partition("a reply")[2].lstrip())
-        return self._special[after[0]] if after else self.tokenizer.eos_token_id
+        after = _any_of(tokens).match(self.channels.end or rendered.partition("a reply")[2].lstrip())
+        return tokens[after[0]] if after else self.tokenizer.eos_token_id
 
 
 def template_options(config: RolloutConfig) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import jinja2
 
 from ...configs.errors import UserError
 from .calls import CallReader
-from .messages import END_THINK, THINK, Message
+from .messages import Message
 from .protocols.choice import make_protocol
 from .template import ChatTemplate
 
@@ -30,13 +30,14 @@ def check_template(template: ChatTemplate) -> None:
         CallReader(template, protocol.shape.tools)
     if config.summarise and not rendered([user, user]):
         raise refuse("rollout.summarise", "refuses two user messages in a row", "set this to false")
-    if rendered([user]).rstrip().endswith(THINK):
+    channels = template.channels
+    if channels.is_open(rendered([user])):
         if config.thinking == "off":
             raise refuse("rollout.thinking", "always starts with reasoning", "set this to drop or keep")
         if protocol.shape.opening:
             raise refuse("rollout.one_line", "starts with reasoning", "set rollout.thinking to off")
-    if "<|channel|>" in (source := str(template.tokenizer.chat_template)):
-        raise refuse("model.name", "divides every reply into channels", "choose another model")
+    if channels.framing and protocol.shape.opening:
+        raise refuse("rollout.one_line", "divides every reply into channels", "set this to false")
     reasoned = rendered([user, Message("assistant", "y", "a thought")], finished=True)
-    if ("a thought" in reasoned and END_THINK not in reasoned) or ("<|channel>" in source and config.thinking != "off"):
-        raise refuse("rollout.thinking", f"marks reasoning otherwise than with {THINK}", "set this to off")
+    if "a thought" in reasoned and channels.closing not in reasoned:
+        raise refuse("rollout.thinking", "marks reasoning in a way that termrise does not know", "set this to off")

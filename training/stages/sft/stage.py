@@ -77,7 +77,9 @@ class SftStage:
                 counts["turns_too_long"] = len(chat.taught) - done  # tokenising it could take gigabytes
                 break
             context = transcript.context(rendered)
-            ids = np.concatenate([*(span.ids for span in template.encode(written, "reply")), [template.end_id]])
+            ids = np.concatenate(
+                [*(span.ids for span in template.encode(written, "reply")), [template.end_of(message)]]
+            )
             if sum(len(span.ids) for span in context) + len(ids) > limit:
                 counts["turns_too_long"] = len(chat.taught) - done
                 break
