@@ -15,7 +15,7 @@ class Channels:
     framing: str = ""
     """Where a reply is several messages, a regular expression for what lies between their texts."""
     end: str = ""
-    """The token that ends such a reply."""
+    """The token that ends a reply of several messages."""
     field: str = "reasoning_content"
     """Where the template looks for a message's reasoning."""
 
@@ -49,7 +49,7 @@ class Channels:
 
 _KNOWN = (
     Channels("[THINK]", "[/THINK]", "[/THINK]"),  # Mistral
-    Channels("<|channel>thought", "<channel|>", "\n<channel|>"),  # Gemma
+    Channels("<|channel>thought", "<channel|>", "\n<channel|>", r"<\|turn>model\n"),  # Gemma
     Channels(  # gpt-oss
         "<|channel|>analysis<|message|>",
         "<|end|>",

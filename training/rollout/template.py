@@ -17,7 +17,7 @@ from ...configs.schema import RolloutConfig
 from .call_style import CallStyle, Entry, find_call_style
 from .channels import find_channels
 from .episode import Span, SpanKind
-from .messages import END_THINK, THINK, Message, Tool, ToolCall
+from .messages import Message, Tool, ToolCall
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -73,17 +73,22 @@ class ChatTemplate:
     def written(self, messages: Sequence[Message], tools: Sequence[Tool] = ()) -> str | None:
         """What a model would write for the last message, without its end token. None if the template does not say."""
         context, whole = self.render(messages[:-1], tools), self.render(messages, tools, finished=True)
-        channels, text = self.channels, whole[len(context) :]
-        if not whole.startswith(context):
-            if not whole.startswith(start := channels.without_prefill(context)):
-                return None
-            reasoning, answer = channels.split(whole[len(start) :], False)
-            text = answer.lstrip("\n")
-            if channels.is_open(context):
-                text = self.escape(messages[-1].reasoning) + channels.closing + text
-            elif reasoning.strip():
-                return None
-        return _any_of(self._ends).split(text)[0]
+        channels, reply = self.channels, messages[-1]
+        if whole.startswith(context):
+            return _any_of(self._ends).split(whole[len(context) :])[0]
+        if len(messages) > 2 and not whole.startswith(channels.without_prefill(context)):
+            # The template rewrites the history, but it may still say how a first reply is spelled.
+            first = [Message("user", "x"), reply]
+            start, whole = self.render(first[:1], tools), self.render(first, tools, finished=True)
+        else:
+            start = context
+        if not whole.startswith(start := channels.without_prefill(start)):
+            return None
+        reasoning, answer = channels.split(whole[len(start) :], False)
+        answer = _any_of(self._ends).split(answer.lstrip("\n"))[0]
+        if channels.is_open(context):
+            return self.escape(reply.reasoning) + channels.closing + answer
+        return None if reasoning.strip() else answer
 
     def end_of(self, reply: Message) -> int:
         """The token with which a model would end it."""
@@ -148,11 +153,12 @@ class ChatTemplate:
         thinking = self.config.thinking
         if not message.reasoning or not (thinking == "keep" or (newest and thinking == "drop")):
             return message.as_json(content, calls)
+        reasoning = self.escape(message.reasoning)
         if self._inline_reasoning or (newest and not self._reads_reasoning):
-            return message.as_json(f"{THINK}{self.escape(message.reasoning)}{END_THINK}{content}", calls)
+            return message.as_json(self.channels.opening + reasoning + self.channels.closing + content, calls)
         if self.channels.field == "thinking" and calls and content:  # gpt-oss has one place for both
-            return message.as_json(f"{self.escape(message.reasoning)}\n{content}", calls)
-        return message.as_json(content, calls) | {self.channels.field: self.escape(message.reasoning)}
+            return message.as_json(f"{reasoning}\n{content}", calls)
+        return message.as_json(content, calls) | {self.channels.field: reasoning}
 
     def _tool(self, tool: Tool) -> Tool:
         """With the parts that an API lets a tool leave out, and that templates count on."""

@@ -36,7 +36,7 @@ def check_template(template: ChatTemplate) -> None:
             raise refuse("rollout.thinking", "always starts with reasoning", "set this to drop or keep")
         if protocol.shape.opening:
             raise refuse("rollout.one_line", "starts with reasoning", "set rollout.thinking to off")
-    if channels.framing and protocol.shape.opening:
+    if channels.end and protocol.shape.opening:
         raise refuse("rollout.one_line", "divides every reply into channels", "set this to false")
     reasoned = rendered([user, Message("assistant", "y", "a thought")], finished=True)
     if "a thought" in reasoned and channels.closing not in reasoned:
