@@ -143,7 +143,7 @@ def test_reasoning_goes_back_as_the_provider_needs_even_if_the_history_lost_it(f
 
 
 def test_work_is_graded_when_the_servers_context_is_full(serve):
-    (played,) = serve(script(SOLVE, (400, GEMINI_FULL)), summarise=False)
+    (played,) = serve(script(SOLVE, *[(400, GEMINI_FULL)] * 9))
     assert (played.verdict.outcome, played.stop) == ("pass", "tokens")
 
 

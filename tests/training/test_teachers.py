@@ -52,6 +52,16 @@ def test_every_common_shape_of_chat_trains_its_replies_alone(sft):
     assert (counts["rows"], counts["rows_skipped"], counts["turns_off_protocol"]) == (6, 0, 6)
 
 
+def test_labels_follow_loss_flags_and_share_gpts_calls(sft, tokenizer):
+    flagged = [CHAT[0], {"role": "assistant", "content": "BAD", "loss": False}, *CHAT]
+    call = json.dumps({"name": "bash", "arguments": {"command": "pwd"}})
+    turns = {"human": "Where?", "function_call": call, "observation": "/srv", "gpt": "In /srv."}
+    calling = {"conversations": [{"from": role, "value": value} for role, value in turns.items()]}
+    rows, labels, _ = sft([flagged, calling], tokenizer=with_template(tokenizer, "qwen2_5"))
+    assert labels == [f"é{END}", f"<tool_call>\n{call}\n</tool_call>{END}In /srv.{END}"]
+    assert "<tool_response>\n/srv\n" in tokenizer.decode(rows[1]["input_ids"])
+
+
 def test_rows_that_cannot_be_used_are_named_and_counted(sft, tmp_path, make_task, caplog):
     solved = trajectory("Do it.", "ls")
     summarised = replace(solved, turns=(*solved.turns, Turn("", ("pwd",), handoff=Handoff((), "Go on."))))

@@ -127,7 +127,7 @@ def _identity(reply: Message) -> str:
 
 
 def _arguments(given: Any) -> dict[str, Any]:
-    """None if they are broken, so that the protocol complains of what is missing."""
+    """Empty if they are broken, so that the protocol complains of what is missing."""
     with suppress(ValueError, RecursionError):
         while isinstance(given, str):  # some servers encode them twice
             given = json.loads(given, strict=False)
