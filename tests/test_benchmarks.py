@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from benchmarks import utilisation
+from benchmarks import lineages, utilisation
 from benchmarks.gpu_check.parts import Check
 from benchmarks.steps import packed_step, padded_step
 from benchmarks.workload import Workload, save_random
@@ -50,3 +50,8 @@ def test_each_part_of_the_gpu_check_reports_alone():
     done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
     results = [(row["part"], "--patience" in row["error"]) for row in map(json.loads, done.stdout.splitlines())]
     assert (done.returncode, results) == (1, [("model", True), ("speed", True)])
+
+
+def test_lineages_reach_generation_15_through_a_kill_and_no_reply_is_paid_twice():
+    result = lineages.measure(2)
+    assert (result["children"], result["exit_statuses"], result["requests_paid_twice"]) == (30, [-9, 0], 0)

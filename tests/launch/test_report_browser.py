@@ -139,3 +139,17 @@ def test_runs_that_differ_only_in_the_seed_get_a_mean(visit, tmp_path):
     for seed, run in enumerate(runs):
         write_record(run / "run.json", {"id": "a", "recipe": {"run": {"seed": seed}, "model": {"name": "tiny"}}})
     assert "50.0%" in visit(*runs).get_by_label("Means over seeds").text_content()
+
+
+def test_a_folder_of_children_shows_differences_and_gives_the_command_that_rejects_one(visit, tmp_path):
+    write_record(tmp_path / "out/evolution.json", {})
+    birth = {"parent": "root", "child": "it's", "tries": [{"direction": "length"}], "obstacle": ""}
+    facts = {"requests": 9, "tokens": 1234, "difference": MARKUP, "solver_attempts": 1, "solver_turns": 4}
+    write_record(tmp_path / "out/.births/a.json", birth | facts)
+    page = visit(tmp_path / "out")
+    page.get_by_text("Review the children").click()
+    page.get_by_text("Difference from its parent").click()
+    page.get_by_label("Reject it's").check()
+    shown = page.text_content("#lineages")
+    expected = ["1,234 tokens in 9 requests", "in 4 turns", MARKUP, "termrise tasks reject -- FOLDER 'it'\\''s'"]
+    assert [text for text in expected if text not in shown] == []

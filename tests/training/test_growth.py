@@ -4,16 +4,19 @@ from itertools import count
 
 import pytest
 
-from scripted import read_lines
+from scripted import proposing, read_lines, scripted_author, solving, trajectory, writing
 from stages import EXIT, SOLVE, context_of, run
 from termrise.configs.schema import Recipe
 from termrise.configs.tasks import EvalConfig
 from termrise.envs.gate.admission import admit
 from termrise.envs.logs.content import Unusable
 from termrise.envs.logs.rows import Row
+from termrise.envs.logs.write_atif import to_atif
+from termrise.envs.pool.pool import Pool
 from termrise.envs.progress import no_progress
 from termrise.envs.synthesis.families.generate import generate
 from termrise.envs.tasks.read import read_task
+from termrise.envs.tasks.rejection import reject
 from termrise.envs.tasks.task import Wrapping
 from termrise.envs.tasks.write import write_task
 from termrise.training.data.splits import overlaps
@@ -109,3 +112,43 @@ def test_an_evolve_stage_is_not_evaluated_again_and_its_children_survive_a_resta
     assert [(stage["evaluated"], stage["eval"]["n"]) for stage in stages] == [(True, 1), (False, 1), (False, 1)]
     pool = json.loads((tmp_path / "run" / stages[-1]["pool"]).read_text())
     assert sorted(row[pool["columns"].index("generation")] for row in pool["tasks"]) == [0, 0, 1, 1, 2]
+
+
+def test_a_run_trains_on_evolved_and_rebuilt_tasks_with_their_roots(cli, train, easy_recipe, tmp_path):
+    """The protocol writes `done` to out.txt whatever the model says, so roots pass and children fail."""
+    log = trajectory("Write done to out.txt.", ("ls", "keep.md"), "echo done > out.txt")
+    (tmp_path / "own.json").write_text(json.dumps(to_atif(log, "m")))
+    cli("tasks", "reconstruct", tmp_path / "own.json", "--out", rebuilt := tmp_path / "rebuilt")
+    work = "echo done > out.txt; gzip -k out.txt"
+
+    def modify(question):
+        asked = question.partition('instruction.md">\n')[2].partition("\n")[0]
+        check = '[ "$(gzip -dc /app/out.txt.gz)" = done ]'
+        if "describe.sh" in question:
+            old, new = "mkdir -p /logs", f"{check}\nrecord $? packed\nmkdir -p /logs"
+        else:
+            old, new = "&& r=1", f"&& {check} && r=1"
+        reply = writing({"instruction.md": f"{asked} Keep a gzipped copy as out.txt.gz.", "solution/solve.sh": work})
+        return reply | {"edits": [*reply["edits"], {"path": "tests/test.sh", "old": old, "content": new}]}
+
+    longer = proposing(("a file", "act"), ("the result", "pack it"))
+    server, _ = scripted_author(Propose=[longer], Modify=[modify], Solve=[solving(work)])
+    with server as url:
+        options = ["--out", evolved := tmp_path / "evolved", "--author", url, "--set", "evolve.directions=length"]
+        assert cli("tasks", "evolve", rebuilt, tmp_path / "tasks/a", *options).returncode == 0
+    tasks = {"path": list(map(str, (tmp_path / "tasks/a", rebuilt, evolved))), "test_path": str(tmp_path / "tasks/b")}
+    rpr = RPR | {"tasks_per_step": 2}
+    keys = {"tasks": tasks | {"overlap_words": None}, "pool": {"scheduler": "lineage", "block": 2}, "stages": [rpr]}
+    train(easy_recipe, *(f"{key}={json.dumps(value)}" for key, value in keys.items()))
+    steps = [row for row in read_lines(tmp_path / "run/metrics.jsonl") if "pool/generation" in row]
+    assert [(row["pool/generation"], row["pass_rate"], row["pool/tasks"]) for row in steps] == [(0, 1, 4), (1, 0, 4)]
+
+
+def test_a_rejected_child_leaves_a_restored_pool_and_its_lineage_grows_no_further(make_task, tmp_path):
+    root = make_task(name="root")
+    child = make_task({"task.toml": '[metadata]\nlineage = "root"\ngeneration = 1\nparent = "root"\n'}, name="child")
+    (pool := Pool([root], {})).add([(child, 1)])
+    pool.save(tmp_path / "pool.json")
+    reject(child, [], "It is unfair.")
+    (restored := Pool([root], {})).restore(tmp_path / "pool.json")
+    assert (pool.leaves(), list(restored.entries), restored.leaves()) == (["child"], ["root"], [])

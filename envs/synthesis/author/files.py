@@ -23,8 +23,9 @@ def cut(text: str, limit: int) -> str:
 
 def files_in(folder: Path) -> dict[str, Path]:
     """Plain files, by their path in the folder. No link is followed."""
-    paths = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
-    return dict(sorted((str(path)[len(str(folder)) + 1 :], path) for path in paths if not path.is_symlink()))
+    top = str(folder)
+    paths = sorted(f"{parent}/{name}" for parent, _, names in os.walk(top) for name in names)
+    return {path[len(top) + 1 :]: Path(path) for path in paths if not os.path.islink(path)}
 
 
 def size_of(folder: Path) -> int:
