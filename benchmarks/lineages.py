@@ -16,7 +16,7 @@ import tempfile
 import time
 from contextlib import ExitStack
 from pathlib import Path
-from unittest.mock import patch
+from unittest.mock import AsyncMock, patch
 
 from termrise.configs.schema import Recipe
 from termrise.envs.env import Observation
@@ -105,6 +105,9 @@ def evolve(folder, kill_after):
         for name, script in scripts.items():
             stack.enter_context(patch(f"termrise.envs.synthesis.{name}", script))
         stack.enter_context(patch("termrise.envs.llm.openai_api.OpenAIClient.chat", chat))
+        stack.enter_context(
+            patch("termrise.envs.llm.openai_api.OpenAIClient.model", AsyncMock(return_value="scripted"))
+        )
         stack.enter_context(patch("termrise.envs.synthesis.evolve.authored.can_build", lambda _: False))
         started_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
         lines = Evolution(recipe, folder / "out", ()).run(read_tasks([folder / "roots"])[0], GENERATIONS, no_progress)

@@ -39,6 +39,7 @@ class LLMClient:
         self.counts = self._client.counts
         self.counts.update(cached=0, unusable=0, tokens=0)
         self._model, self._takes_schema, self._under_way = config.model, True, 0
+        self._reached = False
         self._slots: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = WeakKeyDictionary()
 
     def __str__(self) -> str:
@@ -46,7 +47,8 @@ class LLMClient:
 
     async def reach(self) -> None:
         """Raises if no server is there, or if it must be told which model to use."""
-        self._model = await self._client.model()
+        if not self._reached:
+            self._model, self._reached = await self._client.model(), True
 
     async def ask(
         self, question: str, shape: type[M], seed: int, check: Callable[[M], object] = lambda _: None, key: str = ""

@@ -21,11 +21,13 @@ def why_rejected(task: Task) -> str:
 
 
 def reject(task: Task, others: Sequence[Task], reason: str) -> list[Task]:
-    """Also rejects its descendants among the `others`, since they have inherited its faults. Returns them all."""
-    rejected = [task]
+    """Also rejects its copies among the `others`, and its descendants, which have its faults. Returns them all."""
+    copies = (other for other in others if other.path.name == task.path.name and other.path != task.path)
+    same = [task, *(other for other in copies if other.key == task.key)]
+    rejected = list(same)
     for other in sorted(others, key=lambda other: other.generation):
         if other.lineage == task.lineage and other.parent in [each.name for each in rejected]:
             rejected.append(other)
     for each in rejected:
-        write_text(marker(each.path), f"{reason}\n" if each is task else f"its ancestor {task.name} is rejected\n")
+        write_text(marker(each.path), f"{reason}\n" if each in same else f"its ancestor {task.name} is rejected\n")
     return rejected

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from engine import BASE, harbor_trials
-from scripted import proposing, scripted_author, solving, trajectory, writing
-from termrise.configs.errors import MachineError
+from scripted import chat_server, proposing, scripted_author, solving, trajectory, writing
+from termrise.configs.errors import MachineError, UserError
 from termrise.configs.growth import EvolveConfig
 from termrise.configs.schema import Recipe
 from termrise.envs.logs.rows import Row
@@ -214,6 +214,11 @@ def test_a_broken_lineage_stops_no_other_and_the_budget_loses_no_reply(make_task
             evolution(tmp_path / "out", url, author={"token_budget": 6}).run(tasks, 1, no_progress)
         broken, sound = evolution(tmp_path / "out", url).run(tasks, 1, no_progress)
     assert ("the gate rejects it" in broken.ending, len(sound.children), len(asked)) == (True, 1, 5)
+
+
+def test_a_mistake_in_the_authors_settings_is_no_fault_of_a_task(make_task, tmp_path):
+    with chat_server(str, models=("a", "b")) as url, pytest.raises(UserError, match=r"author\.model"):
+        evolution(tmp_path / "out", url, author={"model": ""}).run([make_task()], 1, no_progress)
 
 
 def test_roots_are_hard_sound_and_balanced_across_domains(make_task):

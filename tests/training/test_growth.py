@@ -114,6 +114,7 @@ def test_an_evolve_stage_is_not_evaluated_again_and_its_children_survive_a_resta
     assert sorted(row[pool["columns"].index("generation")] for row in pool["tasks"]) == [0, 0, 1, 1, 2]
 
 
+@pytest.mark.slow
 def test_a_run_trains_on_evolved_and_rebuilt_tasks_with_their_roots(cli, train, easy_recipe, tmp_path):
     """The protocol writes `done` to out.txt whatever the model says, so roots pass and children fail."""
     log = trajectory("Write done to out.txt.", ("ls", "keep.md"), "echo done > out.txt")

@@ -63,10 +63,10 @@ async def _judge(task: Task, author: Author, plan: str, difference: str) -> None
     passing: list[WrongSolution] = []
 
     async def try_wrong_solutions(ruling: Ruling) -> None:
-        """One that crashes fails for no reason of the tests', and so shows nothing."""
+        """One that crashes may not have done its harm, or may fail for that alone, and so shows nothing."""
         wrong = ruling.wrong if ruling.accept else []
         runs = [await run_tests(task, in_place_of_reference(task, each.script), author.sandbox) for each in wrong]
-        passing.extend(each for each, run in zip(wrong, runs, strict=True) if run.verdict.success)
+        passing.extend(each for each, run in zip(wrong, runs, strict=True) if run.verdict.success and not run.exit_code)
         if ruling.accept and not passing and not any(run.exit_code == 0 for run in runs):
             outputs = "".join(f"\n{cut(run.output, 500)}" for run in runs)
             raise Rejected(f"the judge gave no wrong solution that runs: one must exit with 0{outputs}")

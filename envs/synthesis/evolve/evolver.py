@@ -2,7 +2,8 @@
 
 import asyncio
 import random
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -76,7 +77,7 @@ class Evolver:
         async def lineage(task: Task, generations: int) -> None:
             child = None
             for _ in range(min(generations, self._config.max_generation - task.generation)):
-                async with self._slots:
+                async with self._turn():
                     result = await self._next(task.bare, child)
                 on_result(result)
                 if not (child := result.child):
@@ -87,7 +88,7 @@ class Evolver:
 
     async def why_unfit(self, task: Task) -> str:
         """Why a task cannot be a root, or nothing. It needs a reference, the gate, and the author's approval."""
-        async with self._slots:
+        async with self._turn():
             try:
                 with self._validator.staging(task, "parents") as folder:
                     source = await self._source(task.bare, folder)
@@ -99,6 +100,14 @@ class Evolver:
                     return "" if judgement.accept else f"it fails the rubric: {judgement.reason[:500]}"
             except _OF_ONE_TASK as error:
                 return str(error)
+
+    @asynccontextmanager
+    async def _turn(self) -> AsyncIterator[None]:
+        """A mistake in the author's settings is raised here, so that it is not taken for one task's."""
+        async with self._slots:
+            if self.author:
+                await self.author.reach()
+            yield
 
     async def _next(self, parent: Task, proven: Child | None) -> EvolutionResult:
         """`proven` is the parent, if it has only just been admitted."""

@@ -54,6 +54,8 @@ class TaskBuilder:
         self, progress: Progress, what: str, column: str, reached: str, work: Callable[[str], Awaitable[None]]
     ) -> None:
         total, keys = self.ledger.waiting(column, reached)
+        if total and self.author:
+            await self.author.reach()  # a mistake in its settings must not be taken for one log's
 
         async def worker() -> None:
             for key in keys:

@@ -38,8 +38,12 @@ class Request:
         if content == self.before[path]:
             return ""
         if content == "absent":
-            return "" if self.says("delete|remove|rm|erase|move|rename") else f"it does not ask to remove {name}"
-        copied = self.says(r"copy|duplicate|move|rename|back ?up|g(?:un)?zip|(?:de)?compress")
+            return (
+                ""
+                if self.says("delete|remove|rm|erase|move|rename|change the name")
+                else f"it does not ask to remove {name}"
+            )
+        copied = self.says(r"copy|duplicate|move|rename|change the name|back ?up|g(?:un)?zip|(?:de)?compress")
         if content == "folder" or (copied and any(self.before[p] == content for p in self._sources())):
             return ""
         linked = content.startswith("link") and self.says("symlink|symbolic link")
