@@ -64,7 +64,7 @@ def _keys_beside(path: tuple[str | int, ...]) -> list[str]:
         if path[2] not in STAGE_KINDS:
             return []
         section, path = STAGE_KINDS[str(path[2])], path[3:]
-    for part in path[:-1]:
+    for part in (part for part in path[:-1] if isinstance(part, str)):
         annotation = section.model_fields[part].annotation
         section = next(
             t for t in (annotation, *get_args(annotation)) if isinstance(t, type) and issubclass(t, BaseModel)

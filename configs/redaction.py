@@ -14,7 +14,7 @@ from pydantic import AfterValidator
 
 MASK = "***"
 _OPAQUE = ("options",)  # handed to somebody else's code, so any text in it may be a credential
-_FREE_FORM = ("template_options",)  # it shapes the prompt, so what is plainly no credential must be kept
+_FREE_FORM = ("template_options", "env")  # they shape episodes, so what is plainly no credential must be kept
 _SECRET_NAME = re.compile(
     r"(?<![a-z])(?:(?:api|access|private|secret)?keys?|(?:api|access|auth)?token|secrets?|pass(?:word|wd|phrase)?|pwd"
     r"|credentials?|auth(?:orization|entication)?|bearer|cookies?|headers?|signature)(?![a-z])"

@@ -7,12 +7,13 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, mod
 
 from .endpoints import AuthorConfig, EndpointConfig
 from .growth import EvolveConfig, PoolConfig, RigConfig
+from .harness import OWN_LOOP, HarnessConfig, Harnesses
 from .model import ModelConfig
 from .sandbox import SandboxConfig
 from .scale import ClusterConfig, ParallelConfig, VllmConfig
 from .section import Count, Section, Size, listed
 from .stage_kinds import AnyStageConfig, UserStageConfig
-from .stages import STORED, RprConfig, RsrConfig
+from .stages import STORED, RigStageConfig, RprConfig, RsrConfig
 from .steering import CheckpointsConfig, OptionalSteer
 from .tasks import EvalConfig, TasksConfig
 
@@ -44,6 +45,9 @@ TERMINUS = ("terminus-2", "terminus-2-xml")
 
 
 class RolloutConfig(Section):
+    harness: Harnesses = ()
+    """An [agent program](../how-to/harnesses.md) that plays the episodes in place of termrise's own loop. Give a name,
+    the keys below, or a list of these to mix several."""
     protocol: str = "bash"
     """How [replies](../how-to/agents.md) spell commands: `bash`, `terminus-2`, `terminus-2-xml`, `tools` or yours."""
     prompts: Literal["own", "harbor"] = "own"
@@ -74,6 +78,14 @@ class RolloutConfig(Section):
     """The size of the in-process sampler's cache on each rank, in tokens."""
     error_retries: Count = 1
     """How often an episode is played again after the verdict `error`."""
+
+    @property
+    def harnesses(self) -> tuple[HarnessConfig, ...]:
+        return self.harness or (OWN_LOOP,)
+
+    def harness_at(self, number: int) -> HarnessConfig:
+        """The harnesses take turns."""
+        return self.harnesses[number % len(self.harnesses)]
 
     @model_validator(mode="after")
     def _suit_the_protocol(self) -> Self:
@@ -142,6 +154,11 @@ class Recipe(Section):
         return self.sandbox.model_copy(update={"fixed_dates": self.sandbox.fixed_dates or self.run.deterministic})
 
     @property
+    def all_harnesses(self) -> list[HarnessConfig]:
+        discovering = (stage.discovery.harness for stage in self.stages if isinstance(stage, RsrConfig))
+        return [harness for group in (self.rollout.harnesses, *discovering) for harness in group]
+
+    @property
     def overlaps(self) -> bool:
         return any(isinstance(stage, RprConfig) and stage.max_staleness for stage in self.stages)
 
@@ -201,6 +218,20 @@ class Recipe(Section):
                 if stage.critic.layers and stage.critic.layers <= self.model.freeze_layers:
                     raise ValueError(f"stages[{index}].critic.layers: must be above model.freeze_layers")
                 has_critic = True
+        return self
+
+    @model_validator(mode="after")
+    def _harnesses_agree(self) -> Self:
+        usual = self.rollout.harnesses
+        for index, stage in enumerate(self.stages):
+            if isinstance(stage, RigStageConfig) and usual != (OWN_LOOP,):
+                raise ValueError(f"stages[{index}]: wrappers cannot see a harness's commands; remove this rig stage")
+            if isinstance(stage, RsrConfig):
+                for key, harnesses in (("discovery", stage.discovery.harness or usual), ("rewrite", usual)):
+                    if getattr(stage, key).examples and OWN_LOOP not in harnesses:
+                        raise ValueError(
+                            f"stages[{index}].{key}.examples: only termrise's own loop shows examples; set it to false"
+                        )
         return self
 
     @model_validator(mode="after")

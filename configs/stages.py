@@ -7,6 +7,7 @@ from typing import ClassVar, Literal, Self
 from pydantic import Field, ValidationInfo, model_validator
 
 from .endpoints import EndpointConfig
+from .harness import Harnesses
 from .plugins import ESTIMATOR, LOSS, Plugin, as_invalid
 from .redaction import masked
 from .section import Count, Fraction, Names, NonNegative, Positive, Section, Size
@@ -46,6 +47,9 @@ class StageConfig(Section):
 class DiscoveryConfig(Section):
     scaffolds: Names = Field(default=("plain", "state-machine", "retry"), min_length=1)
     """The scaffolds (kinds of help) that discovery uses in turn. Repeat a name to give it more attempts."""
+    harness: Harnesses = ()
+    """The [harness](../how-to/harnesses.md#rsr) of discovery, in place of `rollout.harness` and with the same keys. Its
+    successes are re-executed under `rollout.harness`."""
     attempts: Count = 768
     """The total number of attempts in discovery. They are divided among the rounds."""
     teacher: bool = False

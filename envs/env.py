@@ -9,6 +9,7 @@ from typing import Protocol
 from ..configs.errors import Outage, SandboxError
 from ..configs.sandbox import SandboxConfig
 from .attempts.attempt import Attempt, open_attempt
+from .harness.relay import Ending, Program, Relay
 from .runtime import scratch
 from .sandbox.contract import CommandResult, failure
 from .tasks.task import Script, Step, Task
@@ -46,6 +47,9 @@ class Env(Protocol):
 
     async def play(self, script: Script) -> CommandResult:
         """Runs a whole script as the agent, with all of the step's time."""
+
+    async def launch(self, program: Program) -> Ending:
+        """Runs a harness as the agent, with what is left of the step's time. No wrapper sees its commands."""
 
     async def look(self, command: str) -> str:
         """A command's output, apart from the agent's shell and from every wrapper."""
@@ -97,6 +101,12 @@ class TaskEnv:
     async def play(self, script: Script) -> CommandResult:
         self._touched = True
         return await self._attempt.act(script, self.current, self._time_left_s)
+
+    async def launch(self, program: Program) -> Ending:
+        self._touched = True
+        ending = await Relay(self._attempt.sandbox, self.current.agent.user).run(program, self._time_left_s)
+        self._time_left_s -= ending.spent_s
+        return ending
 
     async def look(self, command: str) -> str:
         return (await self._attempt.play(Script((), command), self.current, _LOOK_S)).output

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Outcome = Literal["pass", "fail", "error"]
-Stop = Literal["claimed", "turns", "tokens", "time", "sandbox", "wrapper", "error"]
+Stop = Literal["claimed", "turns", "tokens", "time", "sandbox", "harness", "wrapper", "error"]
 
 
 @dataclass(frozen=True)
@@ -134,6 +134,8 @@ class Trajectory:
     """Whether a wrapper used the task's reference solution."""
     workdir: str = ""
     """Where the agent started, if its log says."""
+    harness: str = field(default="", repr=False)
+    """The name of the harness that it was played in, if the recipe names any."""
 
     @property
     def commands(self) -> list[str]:

@@ -131,8 +131,8 @@ def run_evaluation(
     with nullcontext() if served else start_ranks(recipe, relaunch=relaunch) as hardware:
         from ..training.evaluation.repeated import BenchmarkRun
 
-        evaluation = BenchmarkRun(recipe, tasks, broken, repeats or recipe.eval.repeats, out, taught_by, seen)
-        return evaluation.run(hardware, progress)
+        runs = (repeats or recipe.eval.repeats) * len(recipe.rollout.harnesses)
+        return BenchmarkRun(recipe, tasks, broken, runs, out, taught_by, seen).run(hardware, progress)
 
 
 def require_a_grade(result: "BenchmarkResult") -> "BenchmarkResult":

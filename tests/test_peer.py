@@ -131,7 +131,7 @@ def test_trl_sees_termrises_prompt_and_trains_on_generated_tokens_only(helped, t
     recipe = load_recipe("quickstart", [f"model.name={tiny_folder}", *keys])
     task = read_task(write_task(next(generate(1, 0, "train")), tmp_path / "tasks"))
     with start_rollouts(recipe, str(tiny_folder), load_template(recipe), cpu, tmp_path) as rollouts:
-        (ours,) = rollouts.submit([eval_job(task, recipe.eval, 0)]).result()
+        (ours,) = rollouts.submit([eval_job(task, recipe)]).result()
     prompt = ours.segments[0].ids[: ours.turns[0][0]].tolist()
 
     seen, played, rewards = [], [], iter(range(4))

@@ -69,7 +69,7 @@ def score(recipe: Recipe, models: Sequence[Path], prepared: Path, split: Split) 
         template = load_template(recipe)
         for model in models:
             with start_rollouts(recipe, str(model), template, hardware, model) as rollouts:
-                episodes = rollouts.submit([eval_job(task, recipe.eval, recipe.run.seed) for task in tasks]).result()
+                episodes = rollouts.submit([eval_job(task, recipe) for task in tasks]).result()
             attempts = [TrialResult("test", *each) for each in zip(tasks, episodes, strict=True)]
             results.append(summarise(attempts, recipe).as_dict())
     return results

@@ -74,6 +74,7 @@ class _Ours(BaseModel):
     instruction: str = ""
     scaffold: str = ""
     stop: Stop = "claimed"
+    harness: str = ""
     verdict: Verdict = UNGRADED
     retries: int = 0
     wrappers: tuple[str, ...] = ()
@@ -115,7 +116,7 @@ def read_atif(value: Any) -> Log:
     trajectory = Trajectory(
         ours.task, ours.family, instruction, ours.scaffold, turns, ours.stop, ours.verdict, system, opening
     )
-    trajectory = replace(trajectory, wrappers=ours.wrappers, privileged=ours.privileged)
+    trajectory = replace(trajectory, wrappers=ours.wrappers, privileged=ours.privileged, harness=ours.harness)
     calls = [call for step in steps for call in step.tool_calls or ()]
     others = sorted({call.function_name for call in calls if _action(call) is None})
     screen = framed[2].removesuffix("\n") if framed else "" if any(turn.keys for turn in turns) else None

@@ -39,6 +39,7 @@ def to_atif(trajectory: Trajectory, model: str, usage: Sequence[Usage] = (), ret
     ours = {name: getattr(trajectory, name) for name in ("task", "family", "instruction", "scaffold", "stop")}
     ours |= {"verdict": asdict(trajectory.verdict), "retries": retries}
     ours |= {"wrappers": list(trajectory.wrappers), "privileged": trajectory.privileged}
+    ours |= {"harness": trajectory.harness} if trajectory.harness else {}
     document = _document(steps, model) | {"extra": {"termrise": {"format_version": FORMAT_VERSION, **ours}}}
     if usage:
         document["final_metrics"] = {

@@ -11,11 +11,13 @@ from pathlib import Path
 from subprocess import DEVNULL, PIPE
 
 from ...configs.errors import Outage, SandboxError
+from ...configs.harness import HarnessConfig
 from ...configs.sandbox import SandboxConfig
 from ..runtime import scratch
+from ..runtime.bundles import MOUNT, install_bundle
 from ..runtime.images.source import Source, verifier_source
 from ..runtime.images.store import Store
-from ..runtime.images.unpack import unpacked
+from ..runtime.images.unpack import unpacked, unpacked_bundle
 from ..tasks.task import Artifact, Step, Task
 from . import files, mounts
 from .choice import prepared
@@ -48,6 +50,7 @@ class Bubblewrap:
         self._limits = mounts.limits(self._config.max_processes, setting.memory_mb, setting.storage_mb)
         try:
             self._lower = await asyncio.to_thread(self._unpacked, source) if image else None
+            self._bundle = self._task.bundle and await asyncio.to_thread(self._unpacked_bundle, self._task.bundle)
             self._folder = scratch.new_folder()
             self._cleanup.push_async_callback(asyncio.to_thread, scratch.remove, self._folder)
             self._cleanup.push_async_callback(self._drop_snapshot)
@@ -139,6 +142,9 @@ class Bubblewrap:
             raise SandboxError(f"its image is no longer in {self._store.folder}")
         return unpacked(image, self._store)
 
+    def _unpacked_bundle(self, harness: HarnessConfig) -> Path:
+        return unpacked_bundle(install_bundle(harness, self._config))
+
     def _lay_out(self) -> None:
         root = self._folder / "root"
         for name in ("shm", "root/logs/artifacts", *(("work", "merged") if self._lower else ("root/tmp", "root/root"))):
@@ -164,7 +170,8 @@ class Bubblewrap:
             try:
                 root = ["--bind", str(self._folder / ("merged" if self._lower else "root")), "/"]
                 env, image = self._setting.env, bool(self._lower)
-                arguments = mounts.bwrap(root, self._folder, self.workdir, env, image, self._online)
+                under_dev = ["--ro-bind", str(self._bundle), MOUNT] if self._bundle else []
+                arguments = mounts.bwrap(root, self._folder, self.workdir, env, image, self._online, under_dev)
                 arguments += [*([] if self._online else ["--unshare-net"]), "--info-fd", str(infos[0][1])]
                 arguments += ["/bin/bash", "-c", self._limits + SUPERVISOR]
                 if self._lower:

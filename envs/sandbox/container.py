@@ -28,6 +28,8 @@ class Spec:
     network: str
     pid_mode: str | None = None
     binds: tuple[tuple[str, str], ...] = ()
+    volumes: tuple[tuple[str, str, bool], ...] = ()
+    """Each has a name, a path inside, and whether it is read-only."""
 
 
 @contextmanager
@@ -99,7 +101,10 @@ class Container:
                 pid_mode=spec.pid_mode,
                 # The kernel keeps a process out of /proc/PID/root of one that has a capability which it lacks.
                 cap_add=["WAKE_ALARM"] if spec.pid_mode else None,
-                mounts=[Mount(target, source, type="bind") for source, target in spec.binds],
+                mounts=[
+                    *(Mount(target, source, type="bind") for source, target in spec.binds),
+                    *(Mount(target, name, read_only=fixed, no_copy=True) for name, target, fixed in spec.volumes),
+                ],
                 log_config=LogConfig(type="none"),
             )
             self.id: str = api.create_container(
@@ -149,10 +154,10 @@ class Container:
             stream.close()
         return errors.take()
 
-    def put(self, archive: IO[bytes]) -> None:
+    def put(self, archive: IO[bytes], folder: str = "/") -> None:
         archive.seek(0)
         with docker_errors():
-            self._api.put_archive(self.id, "/", archive)
+            self._api.put_archive(self.id, folder, archive)
 
     def diff(self) -> dict[str, int]:
         """Each path that differs from the image: 0 changed, 1 added, 2 removed."""

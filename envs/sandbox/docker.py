@@ -27,6 +27,7 @@ from .setting import network_of, resolve_setting, starting_source, tar_command, 
 from .shell import SUPERVISOR, Shell
 from .spares import spares_on
 from .untrusted_tar import UntrustedTar
+from .volumes import with_bundle
 
 T = TypeVar("T")
 _TRANSFER_S = 600.0
@@ -60,7 +61,10 @@ class Docker:
         cpus = setting.cpus and min(setting.cpus, engine.cpus)
         limits = setting.memory_mb, setting.storage_mb, self._config.max_processes, cpus
         self._spec = Spec(tag, *limits, engine.network(setting.network))
-        self._container = await self._take(self._spec, self._cleanup)
+        own = self._spec
+        if self._task.bundle:
+            own = await asyncio.to_thread(with_bundle, own, self._task.bundle, engine, self._config)
+        self._container = await self._take(own, self._cleanup)
         if not (first := self._task.steps[0]).separate:
             spares_on(engine).keep_ready(await self._verifier_spec(first), self._config.docker.spare)
         with tempfile.TemporaryFile() as archive:

@@ -5,7 +5,7 @@ import itertools
 import math
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ...configs.errors import SandboxError
@@ -58,14 +58,22 @@ def outer_bwrap(lower: Path, folder: Path) -> list[str]:
     return [program("bwrap"), "--unshare-user", "--die-with-parent", "--dev-bind", "/", "/", *merged]
 
 
-def bwrap(root: list[str], folder: Path, workdir: str, env: Mapping[str, str], image: bool, online: bool) -> list[str]:
+def bwrap(
+    root: list[str],
+    folder: Path,
+    workdir: str,
+    env: Mapping[str, str],
+    image: bool,
+    online: bool,
+    under_dev: Sequence[str] = (),
+) -> list[str]:
     """Arguments for a sandbox whose root is mounted by `root`: an image, or else files under the host's programs."""
     arguments = [program("bwrap"), "--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts"]
     arguments += ["--uid", "0", "--gid", "0", "--cap-drop", "ALL", "--hostname", "sandbox"]
     arguments += [word for name in _IMAGE_CAPABILITIES if image for word in ("--cap-add", f"CAP_{name}")]
     arguments += ["--die-with-parent", "--new-session", "--as-pid-1", *root, *([] if image else _system(online))]
-    arguments += ["--proc", "/proc", "--dev", "/dev", "--bind", str(folder / "shm"), "/dev/shm", "--remount-ro", "/dev"]
-    arguments += ["--chdir", workdir, "--clearenv"]
+    arguments += ["--proc", "/proc", "--dev", "/dev", "--bind", str(folder / "shm"), "/dev/shm", *under_dev]
+    arguments += ["--remount-ro", "/dev", "--chdir", workdir, "--clearenv"]
     for name, value in {**_VARIABLES, **env}.items():
         arguments += ["--setenv", name, value]
     return arguments

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
+from ...configs.harness import HarnessConfig
 from ...configs.text import read_text
 from ..digests import digest, digest_tree
 
@@ -216,6 +217,8 @@ class Task:
     """The innermost first."""
     witness: tuple[str, ...] = ()
     """Commands that solve it under its wrappers, where the reference solution does not."""
+    bundle: HarnessConfig | None = field(default=None, repr=False)
+    """A harness whose installed files the agent's sandbox is to mount."""
 
     @property
     def bare(self) -> "Task":
@@ -243,7 +246,7 @@ class Task:
         assert step.separate
         agent = replace(step.verifier, env={}, network="no-network", allowed_hosts=())
         own = Step(step.instruction, step.tests, None, agent, step.verifier, step.name)
-        return replace(self, environment=step.separate.environment, steps=(own,))
+        return replace(self, environment=step.separate.environment, steps=(own,), bundle=None)
 
     @property
     def parts(self) -> list["Task"]:

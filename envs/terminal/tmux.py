@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ...configs.errors import SandboxError
+from ..runtime import portable
 from ..sandbox.contract import CommandResult, Sandbox
 from ..trajectory import Keys
-from . import portable
 
 PROCESSES = 2  # tmux, and the shell in it
 _COLUMNS, _ROWS, _SESSION = 160, 40, "terminus-2"
@@ -34,8 +34,8 @@ class Terminal:
     async def start(self) -> None:
         result = await self._open("bash --login")
         if result.exit_code == _NO_TMUX:
-            await self._sandbox.upload(portable.archive())
-            self._tmux = portable.COMMAND
+            await self._sandbox.upload(portable.archive("tmux"))
+            self._tmux = f"env LOCPATH=/tmp/.tmux {portable.command('tmux')}"
             result = await self._open("env -u LOCPATH bash --login")
         if result.exit_code != 0:
             raise SandboxError(f"tmux cannot start: {result.fatal or result.output.strip()[-300:]}")

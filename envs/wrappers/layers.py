@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ..env import Env, Observation
+from ..harness.relay import Ending, Program
 from ..sandbox.contract import CommandResult
 from ..tasks.task import Script, Step
 from ..trajectory import Keys, Verdict
@@ -27,6 +28,9 @@ class _DelegatingEnv:
 
     async def play(self, script: Script) -> CommandResult:
         return await self._inner.play(script)
+
+    async def launch(self, program: Program) -> Ending:
+        return await self._inner.launch(program)
 
     async def look(self, command: str) -> str:
         return await self._inner.look(command)

@@ -1,6 +1,7 @@
 """Builds the Env of a task, inside its stack of wrappers."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, get_type_hints
 
@@ -111,7 +112,7 @@ def _second(chain: Chain) -> Task:
     try:
         if not (path := (folder / chain.then).resolve()).is_relative_to(folder):
             raise UserError(f"options.then: {chain.then} is outside {folder}; move that task inside")
-        return read_task(path).bare
+        return replace(read_task(path).bare, bundle=chain.task.bundle)
     except (UserError, ValueError, OSError) as error:
         raise WrapperError("chain", str(error)) from error
 

@@ -25,7 +25,7 @@ from termrise.training.rollout.protocols.choice import make_protocol
 class Reference:
     """A policy that types a task's solution, and then claims completion."""
 
-    max_context_tokens, used_tokens, segments = 10**6, 0, ()
+    max_context_tokens, used_tokens, segments, call_order = 10**6, 0, (), ()
 
     def __init__(self, task, protocol):
         commands = (task.path / "solution/solve.sh").read_text().splitlines()[2:]

@@ -67,6 +67,8 @@ def _list_tasks(heading: str, reasons: dict[str, str], rest: Rate | None = None)
 def show_evaluation(summary: "BenchmarkResult") -> None:
     results = [*summary.splits["test"].families.items(), ("all", summary)]
     table(("family", "n", "pass rate (95%)", "errors"), [(name, r.n, _rate(r), r.errors) for name, r in results])
+    for name, rate in summary.harnesses.items():
+        show(f"in {name}: {_rate(rate)}, {rate.errors} errors")
     if len(summary.runs) > 1:
         show("runs: " + ", ".join(f"{rate:.1%}" for rate in summary.runs))
         show(", ".join(f"pass@{k} {rate:.1%}" for k, rate in summary.pass_at.items()))
@@ -131,7 +133,8 @@ def _gain(paired: Gain) -> str:
 
 def _parts(result: Evaluation) -> dict[str, Rate]:
     tags = result.splits["test"].tags
-    others = {name.replace("_", " "): split for name, split in result.splits.items() if name != "test"}
+    others: dict[str, Rate] = {name.replace("_", " "): split for name, split in result.splits.items() if name != "test"}
+    others |= {f"in {name}": rate for name, rate in result.harnesses.items() if len(result.harnesses) > 1}
     return ({"multi-turn test": tags["multi-turn"]} if "multi-turn" in tags else {}) | others
 
 

@@ -11,6 +11,7 @@ import typer
 from ...configs.errors import SandboxError, UserError, suggest
 from ...configs.sandbox import SandboxConfig
 from ...envs.gate.gate import ValidationResult
+from ...envs.runtime.bundles import install_harnesses
 from ...envs.runtime.images.prepare import Preparer, last_failure
 from ...envs.runtime.images.store import store_folder
 from ...envs.sandbox.choice import choose
@@ -63,9 +64,13 @@ def prepare(
     retry: Annotated[bool, typer.Option("--retry", help="Also build what has failed before.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Build or pull each task's image, and fetch the packages that its scripts install, so that it runs offline."""
-    config = settings.load().sandboxes
-    tasks, broken = find_tasks(paths, config, include, exclude)
+    """Build or pull each task's image, and fetch the packages that its scripts install, so that it runs offline.
+
+    The recipe's harnesses are installed too.
+    """
+    recipe = settings.load()
+    tasks, broken = find_tasks(paths, config := recipe.sandboxes, include, exclude)
+    install_harnesses(recipe)
     preparer = Preparer(config)
     for task in tasks if retry else ():
         preparer.forget_failures(task)

@@ -16,8 +16,7 @@ from ...envs.dedup.fingerprints import FILE as FINGERPRINTS
 from ...envs.dedup.fingerprints import read_fingerprints
 from ...training.rollout.template import ChatTemplate
 from ...training.run.checksums import CHECKSUMS, checksum_of
-from ...training.run.records import Checksums, ModelStamp, StageRecord
-from ...training.run.run_dir import shared_settings
+from ...training.run.records import Checksums, ModelStamp, StageRecord, shared_settings
 from .card import model_card, without_paths
 from .serving import Serving
 from .source import StoredRun, checked
@@ -55,7 +54,7 @@ def write_model(source: StoredRun, only: str | None, folder: Path) -> dict[str, 
     sampling = {"do_sample": True, "temperature": settings.eval.temperature, "top_p": settings.eval.top_p, "top_k": 0}
     tokens = {name: getattr(template.tokenizer, name) for name in ("bos_token_id", "pad_token_id")}
     _write_json(folder / "generation_config.json", {**sampling, **tokens, "eos_token_id": sorted(template.end_ids)})
-    kept, taught_by = shared_settings(settings), list(map(without_paths, stage.taught_by))
+    kept, taught_by = shared_settings(settings.model_dump(mode="json")), list(map(without_paths, stage.taught_by))
     ModelStamp(role="actor", settings=kept, taught_by=taught_by).write(folder / "termrise.json")
     source.find(f"{actor}/{FINGERPRINTS}")  # which refuses a link that leads out of the run
     read_fingerprints(source.inside(actor)).write(folder)

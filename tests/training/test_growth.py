@@ -7,7 +7,6 @@ import pytest
 from scripted import proposing, read_lines, scripted_author, solving, trajectory, writing
 from stages import EXIT, SOLVE, context_of, run
 from termrise.configs.schema import Recipe
-from termrise.configs.tasks import EvalConfig
 from termrise.envs.gate.admission import admit
 from termrise.envs.logs.content import Unusable
 from termrise.envs.logs.rows import Row
@@ -75,7 +74,7 @@ def test_what_used_the_reference_never_becomes_rsr_data_and_evaluation_is_bare(m
     assert "Hint" in episode.trajectory.instruction
     with pytest.raises(Unusable, match="reference"):
         Row("row", episode.atif("model")).log()
-    assert eval_job(task, EvalConfig(), 0).task.wrappers == ()
+    assert eval_job(task, Recipe(model={"name": "none"})).task.wrappers == ()
 
 
 def test_admission_reports_overlap_and_drops_unfit_wrappers(make_task, tmp_path):

@@ -55,7 +55,7 @@ class Batch:
             calls = accumulate(
                 1 + len(turn.handoff.asides if turn.handoff else ()) for turn in episode.trajectory.turns
             )
-            starts = [0, *accumulate(lengths)]
+            starts = episode.by_time([0, *accumulate(lengths)])
             yield [round(float(own[starts[call - 1]]), 4) if call <= len(lengths) else None for call in calls]
 
     @torch.no_grad()

@@ -32,7 +32,8 @@ class Collector:
         """Returns one episode for each job, after writing them to the stage's episodes.jsonl."""
         label = ""
         if self.seeds_repeat:
-            settings = [(job.sampling, job.scaffold().name, job.examples, job.max_turns) for job in jobs]
+            settings: list[object] = [(job.sampling, job.scaffold().name, job.examples, job.max_turns) for job in jobs]
+            settings += [job.harness for job in jobs if job.harness]
             label = repr((self.rollouts.policy.sampler.version, settings))
         self.write(episodes := self.collect(jobs, self.rollouts.submit(jobs, on_done, label)), {})
         return episodes

@@ -7,7 +7,6 @@ from statistics import fmean
 from typing import Any
 
 from ...configs.schema import Recipe
-from ...configs.tasks import EvalConfig
 from ...envs.seeds import derive_seed
 from ...envs.tasks.task import Split, Task
 from ..rollout.episode import Episode
@@ -34,9 +33,10 @@ class TrialResult:
         return self.episode.trajectory.verdict.success
 
 
-def eval_job(task: Task, config: EvalConfig, seed: int, run: int = 1) -> Job:
+def eval_job(task: Task, recipe: Recipe, run: int = 1) -> Job:
     """A task's seed is the same at every stage, which takes noise out of paired differences."""
-    return Job(task.bare, derive_seed(seed, "eval", task.name, run), Sampling(config.temperature, config.top_p))
+    seed, config = derive_seed(recipe.run.seed, "eval", task.name, run), recipe.eval
+    return Job(task.bare, seed, Sampling(config.temperature, config.top_p), harness=recipe.rollout.harness_at(run - 1))
 
 
 def summarise(attempts: Sequence[TrialResult], recipe: Recipe) -> Evaluation:
@@ -54,7 +54,8 @@ def summarise(attempts: Sequence[TrialResult], recipe: Recipe) -> Evaluation:
     test = [attempt for attempt in attempts if attempt.split == "test"]
     metrics: dict[str, Any] = episode_metrics([attempt.episode for attempt in test]) | dict(rate_of(test))
     limits = count_limits(((attempt.episode.trajectory, attempt.task) for attempt in test), recipe)
-    return Evaluation(**metrics, splits=splits, limits=limits)
+    harnesses = rates(test, lambda a: [recipe.rollout.harness_at(a.run - 1).name]) if recipe.rollout.harness else {}
+    return Evaluation(**metrics, splits=splits, limits=limits, harnesses=harnesses)
 
 
 def paired_gain(before: Mapping[str, float], after: Mapping[str, float]) -> Gain | None:

@@ -50,13 +50,14 @@ class Evaluator:
         asked = {suite: recipe.tasks.repeats_of(suite, recipe.eval) for suite in self.suites}
         # A task of two suites gets the repeats of the one that asks for more.
         repeats = {task: asked[suite] for suite in sorted(asked, key=asked.__getitem__) for task in self.suites[suite]}
+        each = len(recipe.rollout.harnesses)
         wanted = [
             (split, task, run)
             for split in splits
             for task in self.splits[split]
-            for run in range(1, 1 + (repeats.get(task.name, recipe.eval.repeats) if split == "test" else 1))
+            for run in range(1, 1 + each * (repeats.get(task.name, recipe.eval.repeats) if split == "test" else 1))
         ]
-        jobs = [eval_job(task, recipe.eval, recipe.run.seed, run) for _, task, run in wanted]
+        jobs = [eval_job(task, recipe, run) for _, task, run in wanted]
         name = f"{recorder.name} {label}".strip()
         with recorder.progress(f"{name} evaluation", len(jobs)) as advance:
             episodes = collector.rollouts.submit(jobs, advance, name).result()
@@ -102,6 +103,7 @@ def _log_evaluation(evaluation: Evaluation, recorder: Recorder) -> None:
     metrics |= {f"suites/{name}/pass_rate": rate.pass_rate for name, rate in evaluation.suites.items()}
     recorder.log("eval", metrics | prefixed("limit_met", evaluation.limits))
     rates = {"test tasks": evaluation} | {f"tasks of {name}": rate for name, rate in evaluation.suites.items()}
+    rates |= {f"test tasks in {name}": rate for name, rate in evaluation.harnesses.items()}
     for what, rate in rates.items():
         text = "{:.1%} ({:.1%} to {:.1%})".format(rate.pass_rate, *rate.ci95)
         _log.info("%s: pass rate %s on %d %s, %d errors", recorder.name, text, rate.n, what, rate.errors)

@@ -86,7 +86,7 @@ class BenchmarkRun:
 
             async def attempt(wanted: tuple[Task, int]) -> None:
                 task, run = wanted
-                store.keep(task, run, await rollouts.episode(eval_job(task, recipe.eval, recipe.run.seed, run)))
+                store.keep(task, run, await rollouts.episode(eval_job(task, recipe, run)))
 
             if due:
                 rollouts = stack.enter_context(start_inference(recipe, hardware, self.out))

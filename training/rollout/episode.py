@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from itertools import groupby
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,7 @@ from ...envs.trajectory import Trajectory
 from ..prefixes import shared_length
 
 SpanKind = Literal["prompt", "scaffolding", "reply", "inserted", "observation"]
+T = TypeVar("T")
 _TRAJECTORY = TypeAdapter(Trajectory)
 
 
@@ -64,6 +65,8 @@ class Episode:
     segments: Sequence[Segment]
     retries: int = 0
     """How many earlier tries at this episode ended in `error`."""
+    call_order: tuple[int, ...] = ()
+    """If the calls went back and forth between segments: for each in the order of time, its place in the segments."""
 
     @property
     def replies(self) -> list[Span]:
@@ -80,6 +83,10 @@ class Episode:
                 turns += [(length, [span for span in spans if span.kind == "reply"])] if written else []
                 length += sum(len(span.ids) for span in spans)
         return turns
+
+    def by_time(self, per_call: Sequence[T]) -> Sequence[T]:
+        """Puts what is in the order of `turns` into the order of the trajectory."""
+        return [per_call[place] for place in self.call_order] or per_call
 
     @cached_property
     def counts(self) -> TokenCounts:
@@ -103,7 +110,7 @@ class Episode:
     def atif(self, model: str) -> dict[str, Any]:
         """With each reply's ids, but only the length of its context, whose ids would grow with the square."""
         usage = []
-        for context, spans in self.turns:
+        for context, spans in self.by_time(self.turns):
             ids = [token for span in spans for token in span.ids.tolist()]
             logprobs = [round(value, 5) for span in spans for value in span.logprobs.tolist()]
             usage.append(Usage(context, ids, logprobs))
@@ -118,7 +125,8 @@ class Episode:
             for span in segment.spans:
                 segments[-1].append(_plain(span, min(max(shared, 0), len(span.ids))))
                 shared -= len(span.ids)
-        return {**asdict(self.read_trajectory()), "retries": self.retries, "segments": segments}
+        order = {"call_order": list(self.call_order)} if self.call_order else {}
+        return {**asdict(self.read_trajectory()), "retries": self.retries, **order, "segments": segments}
 
     @staticmethod
     def from_record(record: dict[str, Any]) -> "Episode":
@@ -132,7 +140,8 @@ class Episode:
                 start += len(ids)
             segments.append(Segment(tuple(spans)))
             before = segments[-1].ids
-        return Episode(_TRAJECTORY.validate_python(record), tuple(segments), record["retries"])
+        order = tuple(record.get("call_order", ()))
+        return Episode(_TRAJECTORY.validate_python(record), tuple(segments), record["retries"], order)
 
 
 def _plain(span: Span, copied: int) -> dict[str, Any]:

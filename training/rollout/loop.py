@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from ...configs.errors import SandboxError
+from ...configs.harness import HarnessConfig
 from ...configs.schema import RolloutConfig
 from ...envs.env import Env, Observation
 from ...envs.llm.openai_api import RequestFailed
@@ -13,6 +14,7 @@ from ...envs.wrappers.kinds import WrapperError
 from ...envs.wrappers.stack import uses_reference
 from .conversation import Conversation
 from .episode import Episode
+from .harness.agent import HarnessAgent
 from .messages import Message, Reply, Sampling
 from .policy import Policy
 from .protocols.seam import LOOK, ReplyProtocol, shown
@@ -32,26 +34,27 @@ class Job:
     """In place of `rollout.max_turns`."""
     teacher: Policy | None = None
     """Plays in place of the policy."""
+    harness: HarnessConfig | None = None
+    """If unset, the seed chooses among those of `rollout.harness`."""
 
 
 async def run_episode(
     job: Job, make_env: Callable[[Task], Env], policy: Policy, protocol: ReplyProtocol, config: RolloutConfig
 ) -> Episode:
     policy, task, scaffold = job.teacher or policy, job.task, job.scaffold()
-    scaffold.finish = protocol.finish
-    chat = policy.open(job.sampling, job.seed)
-    talk = Conversation(chat, protocol, job.examples, policy.max_context_tokens, config.summarise)
-    instruction, opening, turns, env = task.instruction, "", list[Turn](), None
-    stop: Stop | None = None
+    chat, harness = policy.open(job.sampling, job.seed), job.harness or config.harness_at(job.seed)
+    agent: _OwnAgent | HarnessAgent
+    if harness.is_own_loop:
+        talk = Conversation(chat, protocol, job.examples, policy.max_context_tokens, config.summarise)
+        agent = _OwnAgent(talk, protocol, scaffold)
+    else:
+        agent = HarnessAgent(harness, chat, scaffold, config, policy.max_context_tokens)
+    instruction, env = task.instruction, None
     try:
-        env = make_env(task)
-        runner = _TurnRunner(env, talk, protocol, scaffold, turns)
-        opening = await runner.begin(written := await env.reset(), scaffold.opening())
-        instruction = written.strip()
-        while not stop and len(turns) < (job.max_turns or config.max_turns):
-            reply, handoff = await talk.reply()
-            stop = await runner.turn(reply, handoff) if reply else "tokens"
-        verdict = await env.verify()  # an episode that hit a limit is graded as it stands
+        env = make_env(replace(task, bundle=harness) if harness.needs_installing else task)
+        instruction = (written := await env.reset()).strip()
+        stop = await agent.play(env, written, job.max_turns or config.max_turns)
+        verdict = agent.explain(await env.verify())  # an episode that hit a limit is graded as it stands
     except WrapperError as error:
         stop, verdict = "wrapper", Verdict("error", reason=str(error))
     except (SandboxError, RequestFailed) as error:
@@ -61,29 +64,43 @@ async def run_episode(
         if env:
             await env.close()
     name = TEACHER_SCAFFOLD + scaffold.name if job.teacher else scaffold.name
-    trajectory = Trajectory(task.name, task.family, instruction, name, tuple(turns), stop or "turns", verdict)
-    opening = "" if opening == instruction else opening
-    trajectory = replace(trajectory, wrappers=tuple(map(str, task.wrappers)), privileged=uses_reference(task))
-    return Episode(replace(trajectory, system=protocol.system, opening=opening), chat.segments)
+    trajectory = replace(
+        Trajectory(task.name, task.family, instruction, name, tuple(agent.turns), stop, verdict, agent.system),
+        opening="" if agent.opening == instruction else agent.opening,
+        wrappers=tuple(map(str, task.wrappers)),
+        privileged=uses_reference(task),
+        harness=harness.name if config.harness or not harness.is_own_loop else "",
+    )
+    return Episode(trajectory, chat.segments, call_order=chat.call_order)
 
 
-class _TurnRunner:
-    """Carries out replies, and tells the agent what came of them."""
+class _OwnAgent:
+    """termrise's own loop. It carries out replies, and tells the model what came of them."""
 
-    def __init__(
-        self, env: Env, talk: Conversation, protocol: ReplyProtocol, scaffold: Scaffold, turns: list[Turn]
-    ) -> None:
-        self._env, self._talk, self._protocol, self._scaffold = env, talk, protocol, scaffold
-        self._confirming = False
-        self.turns = turns
+    def __init__(self, talk: Conversation, protocol: ReplyProtocol, scaffold: Scaffold) -> None:
+        self._talk, self._protocol, self._scaffold = talk, protocol, scaffold
+        scaffold.finish = protocol.finish
+        self.system, self.opening, self.turns = protocol.system, "", list[Turn]()
 
-    async def begin(self, instruction: str, aid: str) -> str:
+    async def play(self, env: Env, instruction: str, max_turns: int) -> Stop:
+        self._env = env
+        self.opening = await self._begin(instruction, self._scaffold.opening())
+        while len(self.turns) < max_turns:
+            reply, handoff = await self._talk.reply()
+            if stop := await self._turn(reply, handoff) if reply else "tokens":
+                return stop
+        return "turns"
+
+    def explain(self, verdict: Verdict) -> Verdict:
+        return verdict
+
+    async def _begin(self, instruction: str, aid: str) -> str:
         seen = await self._env.step(LOOK) if self._protocol.terminal else Observation("")
         self._talk.instruction, self._talk.screen, self._confirming = instruction, seen.screen, False
         self._talk.begin(opening := self._protocol.opening(instruction, seen.text), aid)
         return opening
 
-    async def turn(self, reply: Reply, handoff: Handoff | None) -> Stop | None:
+    async def _turn(self, reply: Reply, handoff: Handoff | None) -> Stop | None:
         protocol, talk = self._protocol, self._talk
         action = protocol.parse(reply)
         turn = Turn(reply.text, action.commands, "", False, reply.reasoning, action.keys, action.claim, handoff)
@@ -117,7 +134,7 @@ class _TurnRunner:
 
     async def _next_step(self, turn: Turn, instruction: str) -> Stop | None:
         if self._protocol.terminal:  # Terminus-2 starts a conversation for each step
-            message = await self.begin(instruction, "")
+            message = await self._begin(instruction, "")
         else:
             self._talk.instruction = instruction
             self._talk.tell(message := f"{turn.observation}\n\n{instruction}".strip())

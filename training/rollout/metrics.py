@@ -25,6 +25,10 @@ def episode_metrics(episodes: Sequence[Episode]) -> Metrics:
         "turns": fmean(len(attempt.turns) for attempt in attempts),
         "reply_tokens": fmean(sum(episode.counts.replies) for episode in episodes),
         **{f"limit/{limit}": stops[limit] / len(attempts) for limit in ("turns", "tokens", "time", "sandbox")},
+        **{
+            f"harnesses/{name}/pass_rate": fmean(a.verdict.success for a in attempts if a.harness == name)
+            for name in sorted({attempt.harness for attempt in attempts} - {""})
+        },
     }
 
 

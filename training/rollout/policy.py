@@ -27,6 +27,9 @@ class Chat(Protocol):
     @property
     def segments(self) -> tuple[Segment, ...]: ...
 
+    @property
+    def call_order(self) -> tuple[int, ...]: ...
+
     async def reply(self, messages: Sequence[Message], shape: ReplyShape) -> Reply | None:
         """None if the context is full."""
 
@@ -66,6 +69,10 @@ class _TokenChat:
     @property
     def segments(self) -> tuple[Segment, ...]:
         return self._transcript.segments
+
+    @property
+    def call_order(self) -> tuple[int, ...]:
+        return self._transcript.call_order
 
     async def reply(self, messages: Sequence[Message], shape: ReplyShape) -> Reply | None:
         template = self._template

@@ -16,8 +16,8 @@ from ..rollout.policy import TokenPolicy
 from .checkpoints import shared_draft
 from .checksums import write_checksums
 from .recorder import Recorder
-from .records import ModelStamp
-from .run_dir import State, shared_settings
+from .records import ModelStamp, shared_settings
+from .run_dir import State
 from .trained_on import carried_by, noted_teachers
 
 
@@ -64,7 +64,9 @@ class ModelStore:
 
     def save_actor(self, model: PreTrainedModel) -> str:
         """Returns its folder, which also has the tokenizer and says what the actor has trained on."""
-        stamp = ModelStamp(role="actor", settings=shared_settings(self.recipe), taught_by=self.teachers)
+        stamp = ModelStamp(
+            role="actor", settings=shared_settings(self.recipe.model_dump(mode="json")), taught_by=self.teachers
+        )
 
         def write(folder: Path) -> None:
             write_actor(Weights(model, self.hardware.ranks), self.policy.template.tokenizer, folder, stamp.as_dict())

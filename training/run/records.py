@@ -55,6 +55,7 @@ class Evaluation(ComparedRate):
     tampered: int = 0
     splits: dict[str, SplitRate] = {}
     suites: dict[str, SuiteRate] = {}
+    harnesses: dict[str, Rate] = {}
     limits: dict[str, int] = {}
 
 
@@ -150,7 +151,29 @@ class ModelStamp(Record):
     @classmethod
     def of(cls, model: str | Path) -> Self:
         """A model that termrise did not train has an empty one."""
-        return cls.read(path) if (path := Path(model, "termrise.json")).is_file() else cls()
+        stamp = cls.read(path) if (path := Path(model, "termrise.json")).is_file() else cls()
+        return stamp.model_copy(update={"settings": shared_settings(stamp.settings)})
+
+
+def shared_settings(keys: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a recipe that travel with a model. A model that is shared must not open the host, or install on it."""
+
+    def without(section: Any, *names: str) -> Any:
+        if isinstance(section, list):
+            return [without(each, *names) for each in section]
+        return (
+            {key: value for key, value in section.items() if key not in names} if isinstance(section, dict) else section
+        )
+
+    kept = {name: keys[name] for name in ("sandbox", "rollout", "eval") if isinstance(keys.get(name), dict)}
+    if sandbox := kept.get("sandbox"):
+        kept["sandbox"] = {key: sandbox[key] for key in ("max_output_bytes", "command_timeout_s") if key in sandbox}
+    if rollout := kept.get("rollout"):
+        harness = without(rollout.get("harness"), "packages", "files")  # a ready harness's name brings them back
+        kept["rollout"] = without(rollout, "sampler", "harbor_env", "harness") | (
+            {"harness": harness} if harness else {}
+        )
+    return kept
 
 
 class Checksums(Record):

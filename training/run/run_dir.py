@@ -7,9 +7,6 @@ import uuid
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-from pydantic import BaseModel
 
 from ...configs.errors import UserError
 from ...configs.schema import Recipe
@@ -156,9 +153,3 @@ class RunDir:
         if self.summary.ended and (stored.steer, stored.stages) != (given.steer, given.stages):
             self.record = self.record.model_copy(update={"renewed_at": len(self.stages)})
             self.write_summary(self.stages)
-
-
-def shared_settings(recipe: BaseModel) -> dict[str, Any]:
-    """Those that travel with a model. Not pass_env or kind: a model that is shared must not open the host to tasks."""
-    kept: Any = {"rollout": True, "eval": True, "sandbox": {"max_output_bytes", "command_timeout_s"}}
-    return recipe.model_dump(mode="json", include=kept, exclude={"rollout": {"sampler", "harbor_env"}})

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ...configs.schema import Recipe
+from ...envs.runtime.bundles import install_harnesses
 from ...envs.wrappers.stack import open_env
 from ..models.hardware import Hardware
 from ..ranks import Ranks
@@ -29,6 +30,7 @@ def start_inference(recipe: Recipe, hardware: Hardware | None, logs: Path | None
     """Without `hardware`, the model is the recipe's endpoint."""
     if not hardware:
         assert recipe.endpoint
+        install_harnesses(recipe)
         policy, make_env = EndpointPolicy(recipe.endpoint, recipe.rollout), partial(open_env, config=recipe.sandboxes)
         with closing(Rollouts(recipe.rollout, policy, make_env, Ranks())) as served:
             yield served

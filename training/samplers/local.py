@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from ...configs.schema import Recipe
+from ...envs.runtime.bundles import install_harnesses
 from ...envs.wrappers.stack import open_env
 from ..models.actor import load_model, load_tokenizer, usable_context
 from ..models.hardware import Hardware
@@ -28,6 +29,7 @@ def load_template(recipe: Recipe) -> ChatTemplate:
 def start_rollouts(
     recipe: Recipe, actor: str, template: ChatTemplate, hardware: Hardware, folder: Path
 ) -> Iterator[Rollouts[TokenPolicy]]:
+    hardware.ranks.on_main_process(lambda: install_harnesses(recipe))
     config, source = recipe.rollout, recipe.model.source_of(actor)
     tokens = usable_context(source, config.max_context_tokens)
     cache_tokens = max(config.cache_tokens, tokens)

@@ -25,6 +25,7 @@ from .store import Image, Store
 _INSTALLED = re.compile(
     r"^/(usr|lib\w*|s?bin|var/lib/(dpkg|apt)|var/cache|opt/(termrise|offline-packages))/|/(site-packages|node_modules)/"
 )
+_MOST_BUNDLES = 8
 
 
 class _InUse(type(Path())):  # type: ignore[misc]
@@ -47,6 +48,14 @@ def unpacked(image: Image, store: Store) -> Path:
         _remove_oldest("layer", max(store.max_unpacked, len(image.layers)))
 
     return _once(f"image-{digest(image.layers)}", join)
+
+
+def unpacked_bundle(archive: Path) -> Path:
+    def fill(folder: Path) -> None:
+        _remove_oldest("bundle", _MOST_BUNDLES - 1)
+        _extract(archive, folder)
+
+    return _once(f"bundle-{archive.stem}", fill)
 
 
 def _once(name: str, fill: Callable[[Path], None]) -> Path:

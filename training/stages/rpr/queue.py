@@ -48,8 +48,14 @@ class RolloutQueue:
 
     def _jobs(self, step: int, names: list[str]) -> list[Job]:
         config, context = self._config, self._context
-        return [
-            Job(context.pool.task(name), context.seed(step, name, draw, attempt), Sampling(config.temperature))
+        sampling, harness_at = Sampling(config.temperature), context.recipe.rollout.harness_at
+        return [  # the rollouts of one task share a harness, so that their rewards can be compared
+            Job(
+                context.pool.task(name),
+                context.seed(step, name, draw, attempt),
+                sampling,
+                harness=harness_at(step + draw),
+            )
             for draw, name in enumerate(context.pool.admitted(names))
             for attempt in range(config.rollouts_per_task)
         ]

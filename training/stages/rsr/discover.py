@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import cycle
+from itertools import cycle, product
 
 from ....configs.endpoints import EndpointConfig
 from ....configs.plugins import resolve
@@ -52,7 +52,7 @@ def discover(config: DiscoveryConfig, context: StageContext, funnel: Counter[str
     sampling = Sampling(config.temperature)
     kinds = [resolve(name, SCAFFOLDS, "discovery.scaffolds") for name in config.scaffolds]
     examples = {kind: _examples(kind, config, context) for kind in kinds}
-    scaffolds = cycle(kinds)
+    settings = cycle(product(config.harness or context.recipe.rollout.harnesses, kinds))
     found: list[Success] = []
     with context.recorder.progress(f"{context.name} discovery", config.attempts) as advance:
         for number in range(config.rounds):
@@ -65,16 +65,16 @@ def discover(config: DiscoveryConfig, context: StageContext, funnel: Counter[str
             size = len(range(number, config.attempts, config.rounds))
             jobs = []
             for draw, task in enumerate(context.pool.draw(size, context.seed("discovery", number), weights)):
-                kind, task = next(scaffolds), task.bare  # a wrapper's hints would stay in the SFT data
+                (harness, kind), task = next(settings), task.bare  # a wrapper's hints would stay in the SFT data
                 seed = context.seed("discovery", number, task.name, draw)
                 scaffold = partial(kind, task.hints if config.hints else ())
-                jobs.append(Job(task, seed, sampling, scaffold, examples[kind], config.max_turns, teacher))
+                jobs.append(Job(task, seed, sampling, scaffold, examples[kind], config.max_turns, teacher, harness))
             if number + 1 < config.rounds:
                 following = len(range(number + 1, config.attempts, config.rounds))
                 context.pool.look_ahead(following, context.seed("discovery", number + 1), weights)
             episodes = context.collector.play(jobs, advance)
             for job, episode in zip(jobs, episodes, strict=True):
-                success = episode.trajectory.verdict.success
+                success = episode.trajectory.verdict.success and bool(episode.trajectory.turns)
                 for suffix in ("", f"/{episode.trajectory.scaffold}"):
                     funnel.update({f"attempts{suffix}": 1, f"successes{suffix}": int(success)})
                 if success:

@@ -124,6 +124,8 @@ class Rewriter:
         plan, episode, seed = attempt
         if not episode.trajectory.verdict.success:
             return None
+        if not episode.trainable:
+            return "its harness never called the model"
         redone = episode.read_trajectory()
         if len(episode.counts.replies) > sum(
             1 + len(turn.handoff.asides if turn.handoff else ()) for turn in redone.turns

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
+from ....configs.harness import OWN_NAME
 from ....configs.stages import RsrConfig
 from ....envs.trajectory import Trajectory
 from ...rollout.episode import Episode
@@ -60,7 +61,9 @@ class RsrStage:
         return examples_of(map(Episode.without_scaffolding, episodes if context.hardware.ranks.is_main_process else ()))
 
     def _needs_rewrite(self, success: Trajectory) -> bool:
-        return self._config.rewrite.enabled and success.scaffold not in (Scaffold.name, Guided.name)
+        trained_in = [harness.name for harness in self._context.recipe.rollout.harnesses]
+        is_foreign = (success.harness or OWN_NAME) not in trained_in
+        return self._config.rewrite.enabled and (is_foreign or success.scaffold not in (Scaffold.name, Guided.name))
 
     def _best(self, items: Sequence[T], trajectory_of: Callable[[T], Trajectory]) -> list[T]:
         """Within `sft`'s bounds, each family's cleanest: those that ended by a claim, then the fewest failures."""

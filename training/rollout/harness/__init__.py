@@ -1,0 +1,1 @@
+"""Episodes that an agent program plays, through a proxy that speaks the providers' APIs."""
