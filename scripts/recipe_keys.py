@@ -37,7 +37,8 @@ def _rows(section, prefix=""):
         if inner := _section(field.annotation):
             named = get_origin(field.annotation) is dict
             yield from [(prefix + name, "`{}`" if named else "`null`", about[name])] if name in about else ()
-            yield from _rows(inner, f"{prefix}{name}.{'NAME.' * named}")
+            if (prefix, name) != ("discovery.", "harness"):  # its keys are listed under `rollout`
+                yield from _rows(inner, f"{prefix}{name}.{'NAME.' * named}")
         elif name in about:
             default = field.get_default(call_default_factory=True)
             others = [

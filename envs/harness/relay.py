@@ -17,6 +17,7 @@ from ..sandbox.contract import CommandResult, Sandbox
 
 MAX_REQUEST_BYTES = 16 << 20
 _SCRIPT = Path(__file__).with_name("relay.pl").read_text()
+_STOP = "{ kill $__relay; exec 7>&- 8<&-; wait $__relay; } 2>/dev/null"
 _SPARE_S = 120.0
 _SHOWN_BYTES = 1500
 
@@ -68,8 +69,7 @@ class Relay:
             started = time.monotonic()
             result = await self._exchange(response, limit_s - spent_s)
             spent_s += time.monotonic() - started
-        stop = f"{{ kill $__relay; exec 7>&- 8<&-; wait $__relay; }} 2>/dev/null; tail -c {_SHOWN_BYTES} {self._folder}/log"
-        last = await self._run(stop)
+        last = await self._run(f"{_STOP}; tail -c {_SHOWN_BYTES} {self._folder}/log")
         output = last.fatal or last.output.strip()
         if request:
             return Ending("stopped", None, output, spent_s)

@@ -24,7 +24,6 @@ from termrise.training.rollout.scaffolds import Retry, Scaffold, StateMachine
 from termrise.training.rollout.stream import Rollouts
 from termrise.training.rollout.template import ChatTemplate
 from termrise.training.run.records import ModelStamp
-from termrise.training.stage import State
 from termrise.training.stages.rsr.stage import RsrStage
 
 PROGRAMS = Path(__file__).parent.parent / "harnesses"
