@@ -36,6 +36,7 @@ class EndpointPolicy:
 
 class _EndpointChat:
     segments: tuple[Segment, ...] = ()
+    call_order: tuple[int, ...] = ()
 
     def __init__(self, policy: EndpointPolicy, sampling: Sampling) -> None:
         self._policy, self._config, self._sampling = policy, policy.config, sampling
@@ -63,7 +64,7 @@ class _EndpointChat:
         given = completion.choices[0].message.model_dump() | {"reasoning_content": reply.reasoning}
         fields = {name: given[name] for name in (*_SIGNATURES, *_REASONING) if given.get(name)}
         self._reply_fields.setdefault(_identity(reply.message), []).append(fields)
-        return reply
+        return replace(reply, tokens=(completion.usage and completion.usage.completion_tokens) or 0)
 
     async def _complete(self, messages: Sequence[Message], shape: ReplyShape) -> Completion:
         """Some providers insist on getting reasoning back and others refuse it, so a refusal tries the other way."""

@@ -70,6 +70,7 @@ class Reply:
     reasoning: str = ""
     calls: tuple[ToolCall, ...] = ()
     """A reply that was cut off has none, unless the cut came after them all."""
+    tokens: int = 0
 
     @property
     def message(self) -> Message:
