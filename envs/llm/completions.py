@@ -77,6 +77,7 @@ class _Choice(BaseModel):
 
 class _Usage(BaseModel):
     total_tokens: int | None = None
+    completion_tokens: int | None = None
 
 
 class Completion(BaseModel):

@@ -59,6 +59,7 @@ function stagesSection(run) {
     card(null, table("Pass rates by stage", headings, rows),
       note("Bars and small figures are 95% intervals. Gains are in points, paired by test task, and coloured only if their interval leaves out zero.")),
     suitesCard(stages),
+    harnessesCard(stages),
     limitsCard(stages),
   ];
 }
@@ -71,6 +72,12 @@ function suitesCard(stages) {
   });
   const headings = ["suite", "n", ...stages.map((stage) => stage.name), `last gain on ${stages[0].name}`, "last errors"];
   return names.length > 0 && card("Test suites", table("Pass rates by suite", headings, rows));
+}
+
+function harnessesCard(stages) {
+  const names = unique(stages.flatMap((stage) => Object.keys(stage.eval.harnesses)));
+  const rows = names.map((name) => [name, ...stages.map((stage) => rateCell(own(stage.eval.harnesses, name)))]);
+  return names.length > 0 && card("Harnesses", table("Pass rates by harness", ["harness", ...stages.map((stage) => stage.name)], rows));
 }
 
 function limitsCard(stages) {
