@@ -1,4 +1,4 @@
-"""python -m benchmarks.real_model tools|thinking --out FILE [KEY=VALUE]...: SmolLM3-3B plays, and takes a LoRA PPO step.
+"""python -m benchmarks.real_model tools|thinking --out FILE [KEY=VALUE]...: SmolLM3-3B plays, and takes a PPO step.
 
 Target: a gradient that is not zero, and a log-prob gap under 0.05. FILE gets the episodes, for a person to read. If it
 exists, its episodes are trained on again. Only the last layers are trained, so that a CPU can take the step.
@@ -16,7 +16,7 @@ from termrise.envs.pool.sources import read_sources
 from termrise.training.algorithms.batch import Batch
 from termrise.training.algorithms.ppo import PpoTrainer
 from termrise.training.models.actor import load_actor
-from termrise.training.models.hardware import open_hardware
+from termrise.training.models.hardware import open_hardware, release_memory
 from termrise.training.rollout.episode import Episode
 from termrise.training.rollout.loop import Job
 from termrise.training.rollout.messages import Sampling
@@ -64,6 +64,7 @@ def main():
     with open_hardware(recipe.model, recipe.parallel) as hardware:
         if not options.out.exists():
             options.out.write_text(json.dumps([episode.record() for episode in play(recipe, hardware)]))
+            release_memory()
         episodes = list(map(Episode.from_record, json.loads(options.out.read_text())))
         print(json.dumps(episode_metrics(episodes) | step(episodes, recipe, hardware)))
 

@@ -223,7 +223,7 @@ def test_a_run_mixes_harnesses_with_the_own_loops_logprob_gap(train, easy_recipe
     assert rates == {"solves": 1, "idles": 0, "termrise": 1}
     (step,) = (row for row in read_lines(tmp_path / "run/metrics.jsonl") if row["phase"] == "ppo")
     assert (step["harnesses/solves/pass_rate"], step["harnesses/idles/pass_rate"]) == (1, 0)
-    assert step["logprob_gap"] < 1e-4 < step["grad_norm"]
+    assert step["logprob_gap"] < 1e-4 < step["actor/grad_norm"]
 
 
 def test_an_endpoint_plays_in_a_harness_and_its_outage_is_an_error(cli, make_task, tmp_path):

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from dataclasses import replace
-from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -12,7 +10,6 @@ from ...envs.seeds import derive_seed
 from .calls import CallReader
 from .episode import Segment, Span
 from .messages import Message, Reply, ReplyShape, Sampling
-from .protocols.tools import TOOLS
 from .sampler import Request, Sampler
 from .template import ChatTemplate
 from .transcript import Transcript
@@ -55,10 +52,6 @@ class TokenPolicy:
     def seat(self) -> AbstractContextManager[None]:
         return self.sampler.seat()
 
-    @cached_property
-    def calls(self) -> CallReader:
-        return CallReader(self.template, TOOLS)
-
 
 class _TokenChat:
     def __init__(self, policy: TokenPolicy, sampling: Sampling, seed: int) -> None:
@@ -86,18 +79,17 @@ class _TokenChat:
         opened = template.channels.is_open(rendered)
         budget = shape.max_thinking_tokens or template.config.max_thinking_tokens or room
         spans = await self._within_budget(ids, room, budget, stop_ids, opened)
-        self._transcript.add(rendered, context, spans)
 
         tokens = _ids(spans)
         self.used_tokens = len(ids) + len(tokens)
         ended = tokens[-1] in template.end_ids
         written = template.decode(tokens[:-1]) if ended else template.decode(tokens) + shape.closing
         reasoning, answer = template.channels.split(shape.opening + written, opened)
-        reply = Reply(answer, tokens[-1] not in stop_ids, reasoning)
-        if not shape.tools:
-            return reply
-        text, calls = self._policy.calls.read(answer, self._requests)
-        return replace(reply, text=text, calls=calls)
+        text, calls = CallReader(template, shape.tools).read(answer, self._requests) if shape.tools else (answer, ())
+        reply = Reply(text, tokens[-1] not in stop_ids, reasoning, calls, len(tokens))
+        respelled = template.written([Message("user", "x"), reply.message], shape.tools) if calls else None
+        self._transcript.add(rendered, context, spans, respelled)
+        return reply
 
     async def _within_budget(
         self, ids: list[int], room: int, budget: int, stop_ids: frozenset[int], opened: bool
