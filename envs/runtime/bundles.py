@@ -9,6 +9,7 @@ import sys
 import sysconfig
 import tarfile
 import tempfile
+from contextlib import nullcontext
 from pathlib import Path
 
 from ...configs.errors import UserError
@@ -41,7 +42,7 @@ def install_bundle(harness: HarnessConfig, config: SandboxConfig) -> Path:
     """The archive. It is made only if the store lacks it."""
     packages, sources = harness.packages, tuple(Path(name).expanduser().absolute() for name in harness.files)
     archive = store_folder(config) / "harnesses" / f"{digest(packages, _contents(sources))}.tar"
-    with Store(config).lock(archive.name):
+    with nullcontext() if archive.exists() else Store(config).lock(archive.name):
         if not archive.exists():
             archive.parent.mkdir(parents=True, exist_ok=True)
             with tarfile.open(draft := archive.with_suffix(".partial"), "w") as tar:
@@ -94,8 +95,8 @@ def _add_packages(packages: tuple[str, ...], tar: tarfile.TarFile) -> None:
 
 def _readable(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
     """For whichever user the agent is."""
-    mode = 0o755 if member.isdir() or member.mode & 0o100 else 0o644
-    return None if member.name.endswith((".opt-1.pyc", ".opt-2.pyc")) else member.replace(mode=mode, uid=0, gid=0)
+    member.mode, member.uid, member.gid = 0o755 if member.isdir() or member.mode & 0o100 else 0o644, 0, 0
+    return None if member.name.endswith((".opt-1.pyc", ".opt-2.pyc")) else member
 
 
 def _add_text(tar: tarfile.TarFile, name: str, text: str) -> None:

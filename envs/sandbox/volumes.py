@@ -16,11 +16,10 @@ _filled: set[tuple[int, str]] = set()
 def with_bundle(spec: Spec, harness: HarnessConfig, engine: Engine, config: SandboxConfig) -> Spec:
     archive = install_bundle(harness, config)
     name = f"termrise-harness-{archive.stem}"
-    with Store(config).lock(name):
-        if (id(engine), name) not in _filled:
-            writable = replace(spec, network="none", volumes=((name, "/.harness", False),))
-            with closing(Container(engine.api, writable)) as filler, archive.open("rb") as file:
-                if "found" not in filler.execute(f"[ -e /.harness/{LAST_MEMBER} ] && echo found", 60):
-                    filler.put(file, "/.harness")
-            _filled.add((id(engine), name))
+    if (id(engine), name) not in _filled:
+        writable = replace(spec, network="none", volumes=((name, "/.harness", False),))
+        with Store(config).lock(name), closing(Container(engine.api, writable)) as filler, archive.open("rb") as file:
+            if "found" not in filler.execute(f"[ -e /.harness/{LAST_MEMBER} ] && echo found", 60):
+                filler.put(file, "/.harness")
+        _filled.add((id(engine), name))
     return replace(spec, volumes=((name, MOUNT, True),))

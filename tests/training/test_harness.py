@@ -1,6 +1,7 @@
 """Real programs in real sandboxes play episodes through the proxy. Only the model's replies are scripted."""
 
 import json
+import re
 import shlex
 import socket
 from contextlib import closing
@@ -8,13 +9,20 @@ from functools import partial
 from pathlib import Path
 
 import pytest
+import torch
 
 from boxes import Box
 from scripted import ScriptedSampler, chat_server, fence, read_lines, with_template
 from termrise.configs.errors import UserError
 from termrise.configs.loader import dump_recipe, load_recipe
 from termrise.configs.schema import RolloutConfig
+from termrise.configs.stages import RprConfig
 from termrise.envs.wrappers.stack import open_env
+from termrise.training.algorithms.batch import Batch
+from termrise.training.algorithms.update import update_actor
+from termrise.training.models.actor import Actor
+from termrise.training.models.learner import Learner
+from termrise.training.models.packing import Packer
 from termrise.training.ranks import Ranks
 from termrise.training.rollout.episode import Episode
 from termrise.training.rollout.loop import Job
@@ -27,7 +35,7 @@ from termrise.training.run.records import ModelStamp
 from termrise.training.stages.rsr.stage import RsrStage
 
 PROGRAMS = Path(__file__).parent.parent / "harnesses"
-HOST = Box("host")
+HOST, CODEX = Box("host"), RolloutConfig(harness="codex").harness[0].command
 SOLVE, END = "echo done > out.txt", "<|im_end|>"
 
 
@@ -307,3 +315,41 @@ def test_the_real_mini_swe_agent_solves_a_task(play, box, tokenizer, image_store
     assert (played.verdict.outcome, played.stop, len(episode.segments)) == ("pass", "claimed", 1), played.verdict
     assert (played.commands, played.failed_turns) == (commands[:2], 1)
     assert sampled_in_context(episode) == as_sampled(sampler)
+
+
+@pytest.mark.integration
+@pytest.mark.slow
+@pytest.mark.boxes("overlay", "docker")
+def test_the_real_codex_solves_a_task_with_a_subagent_and_a_compaction(play, box, tokenizer, image_store, tiny, cpu):
+    def reply(context):
+        last = context.rpartition("<|im_start|>user")[2]
+        if "Say hello." in last:
+            return f"Hello.{END}"
+        if started := re.search(r'"agent_id":"(.*?)"', last):
+            return call("multi_agent_v1__wait_agent", targets=[started[1]])
+        if "COMPACTION" in last:
+            return f"My summary.{END}"
+        if "My summary." in context:
+            return f"Done.{END}" if "tool_response" in last else call("exec_command", cmd=SOLVE)
+        if "Hello." in last:  # its output fills the context
+            return call("exec_command", cmd="seq 1000 1900")
+        if "1900" in last:
+            return call("exec_command", cmd="true")
+        return call("multi_agent_v1__spawn_agent", message="Say hello.")
+
+    qwen, store = with_template(tokenizer, "qwen2_5"), {"store": image_store}
+    harness = {"name": "codex", "command": CODEX.replace(" exec ", " exec -c model_auto_compact_token_limit=12000 ")}
+    episode, sampler = play(harness, reply, tokenizer=qwen, box=box, sandbox=store, max_context_tokens=32768)
+    played = episode.trajectory
+    assert (played.verdict.outcome, played.stop) == ("pass", "claimed"), played.verdict
+    assert {"Hello.", "My summary."} <= {turn.reply for turn in played.turns}
+    assert len(episode.segments) == 4  # the work, the subagent, the summary, and the work after it
+    assert sampled_in_context(episode) == as_sampled(sampler)
+
+    batch = Batch([episode], Packer(32768, cpu.device))
+    (pack,) = next(batch.minibatches(1)).packs
+    assert len(pack.targets) == sum(map(len, sampler.sampled))
+    assert len(pack.ids) < 0.7 * sum(len(segment.ids) for segment in episode.segments)
+    actor = Learner(module := Actor(tiny, cpu), cpu, [{"params": module.parameters(), "lr": 1e-3}])
+    advantages = torch.ones_like(batch.sampler_logprobs)
+    assert update_actor(actor, batch, advantages, None, RprConfig()).update.grad_norm > 0
