@@ -50,7 +50,8 @@ class Bubblewrap:
         self._limits = mounts.limits(self._config.max_processes, setting.memory_mb, setting.storage_mb)
         try:
             self._lower = await asyncio.to_thread(self._unpacked, source) if image else None
-            self._bundle = self._task.bundle and await asyncio.to_thread(self._unpacked_bundle, self._task.bundle)
+            harness = self._task.bundle
+            self._bundle = await asyncio.to_thread(self._unpacked_bundle, harness) if harness else None
             self._folder = scratch.new_folder()
             self._cleanup.push_async_callback(asyncio.to_thread, scratch.remove, self._folder)
             self._cleanup.push_async_callback(self._drop_snapshot)

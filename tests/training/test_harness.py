@@ -246,7 +246,7 @@ def test_an_endpoint_plays_in_a_harness_and_its_outage_is_an_error(cli, make_tas
         result = cli("eval", url, "--tasks", tmp_path / "tasks", "--json", "endpoint.retries=0", *keys)
     *attempts, summary = map(json.loads, result.stdout.splitlines())
     assert [attempt["outcome"] for attempt in attempts] == ["pass", "error"]
-    assert summary["summary"]["harnesses"]["harness"]["errors"] == 1
+    assert summary["harnesses"]["harness"]["errors"] == 1
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from ..data.collector import Collector
 from ..data.splits import refuse_edits_since_reading
 from ..rollout.metrics import episode_metrics, prefixed
 from ..run.recorder import Recorder
-from ..run.records import Evaluation, Passed, SuiteRate
+from ..run.records import Evaluation, Passed, Rate, SuiteRate
 from .evaluate import Suites, TrialResult, eval_job, outcomes, paired_gain, rate_of, summarise
 
 _log = logging.getLogger(__name__)
@@ -102,7 +102,8 @@ def _log_evaluation(evaluation: Evaluation, recorder: Recorder) -> None:
     metrics |= {f"{split}/pass_rate": rate.pass_rate for split, rate in evaluation.splits.items()}
     metrics |= {f"suites/{name}/pass_rate": rate.pass_rate for name, rate in evaluation.suites.items()}
     recorder.log("eval", metrics | prefixed("limit_met", evaluation.limits))
-    rates = {"test tasks": evaluation} | {f"tasks of {name}": rate for name, rate in evaluation.suites.items()}
+    rates: dict[str, Rate] = {"test tasks": evaluation}
+    rates |= {f"tasks of {name}": rate for name, rate in evaluation.suites.items()}
     rates |= {f"test tasks in {name}": rate for name, rate in evaluation.harnesses.items()}
     for what, rate in rates.items():
         text = "{:.1%} ({:.1%} to {:.1%})".format(rate.pass_rate, *rate.ci95)
