@@ -81,7 +81,7 @@ def _add_packages(packages: tuple[str, ...], tar: tarfile.TarFile) -> None:
                 tar.add(path.resolve(), f"python/{name}", filter=_readable)
         start = f"{_START} {portable.through_loader(f'{MOUNT}/python', f'{MOUNT}/python/python')}"
         _add_text(tar, "bin/python", f'{start} "$@"\n')
-        for script in Path(folder).glob("bin/*"):
+        for script in filter(Path.is_file, Path(folder).glob("bin/*")):
             inside = shlex.quote(f"{MOUNT}/packages/bin/{script.name}")
             is_python = script.read_bytes().startswith((b"#!" + sys.executable.encode(), b"#!/bin/sh\n'''exec'"))
             _add_text(tar, f"bin/{script.name}", f'{start if is_python else _START} {inside} "$@"\n')
