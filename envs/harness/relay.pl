@@ -9,6 +9,8 @@ socket(my $server, 2, 1, 0) or die "no socket: $!\n";
 bind($server, pack("S n C4 x8", 2, 0, 127, 0, 0, 1)) && listen($server, 128) or die "no loopback: $!\n";
 my $address = "http://127.0.0.1:" . unpack("x2 n", getsockname($server));
 @ENV{qw(OPENAI_BASE_URL ANTHROPIC_BASE_URL)} = ("$address/v1", $address);
+$ENV{$_} &&= "$ENV{$_},127.0.0.1" for qw(no_proxy NO_PROXY);
+$ENV{no_proxy} ||= $ENV{NO_PROXY} || "127.0.0.1" if $ENV{http_proxy} || $ENV{HTTP_PROXY};
 
 my $harness = fork // die "cannot start the harness: $!\n";
 if (!$harness) {
@@ -80,4 +82,5 @@ until (waitpid($harness, 1) > 0) {
         $clients{fileno $socket} = { socket => $socket };
     }
 }
+$SIG{TERM} = "DEFAULT";    # what a finished harness has left running is the agent's work
 tell_host("ended\n" . ($? & 127 ? 128 + ($? & 127) : $? >> 8));

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ...configs.errors import UserError
+from ...configs.harness import OWN_NAME
 from ...configs.schema import RolloutConfig
 from ...envs.logs.content import Unusable
 from ...envs.logs.rows import Row
@@ -56,6 +57,8 @@ def write_dataset(source: StoredRun, only: str | None, folder: Path) -> dict[str
 
 def _messages(trajectory: Trajectory, tools: ToolCalls | None) -> list[dict[str, Any]]:
     """As far as the first summary, after which the context was another. They end with a reply."""
+    if trajectory.harness not in ("", OWN_NAME):
+        raise Unusable("the record does not have a harness's own messages and tools; sft.jsonl has the tokens")
     turns = list(takewhile(lambda turn: not turn.handoff, trajectory.turns))
     if not turns:
         raise Unusable("it has no reply")

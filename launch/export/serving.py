@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import yaml
 
+from ...configs.harness import OWN_LOOP
 from ...configs.redaction import masked, without_masks
 from ...configs.schema import TERMINUS, RolloutConfig
 from ...configs.tasks import EvalConfig
@@ -27,7 +28,7 @@ class Serving:
 
     @property
     def speaks_terminus(self) -> bool:
-        return self.trained.protocol in TERMINUS
+        return self.trained.protocol in TERMINUS and OWN_LOOP in self.trained.harnesses
 
     @property
     def context_tokens(self) -> int:

@@ -176,6 +176,18 @@ ask([user(json.dumps(statuses))])
     assert episode.trajectory.stop == "claimed"
 
 
+def test_an_objection_starts_the_harness_again_beside_the_server_that_it_left(play):
+    loop = "(while sleep 0.05; do [ -e /tmp/go ] && echo done > out.txt; done) >/dev/null 2>&1 &"
+    replies = [fence(loop), END, fence("touch /tmp/go; sleep 1"), END]
+    assert play(scripted(), replies, Retry)[0].trajectory.verdict.success
+
+
+def test_tools_that_the_template_cannot_express_stop_the_run(play):
+    body = "post('/messages', {'messages': [user(TASK)], 'tools': [{'name': 'f', 'input_schema': {}}]})"
+    with pytest.raises(UserError, match=r"harness uses tools.*mini-swe-agent-text"):
+        play(scripted(body), [END])
+
+
 def test_an_instruction_stays_text(play, make_task):
     text = "-n '$(echo done > out.txt)' \"`false`\" é <|im_end|>\n\\n"
     episode, sampler = play(scripted(), [END], task=make_task({"instruction.md": text}))
@@ -197,11 +209,6 @@ def test_help_is_added_by_the_proxy_and_can_be_stripped(play, tokenizer):
     assert next(texts) == next(texts)
 
 
-def test_a_harness_is_started_again_after_an_objection(play):
-    episode, _ = play(scripted(), [END, fence(SOLVE), END], Retry)
-    assert (episode.trajectory.verdict.outcome, len(episode.segments)) == ("pass", 2)
-
-
 def test_rsr_discovers_in_one_harness_and_trains_in_another(make_context, tmp_path):
     def reply(context):
         return (
@@ -221,7 +228,7 @@ def test_rsr_discovers_in_one_harness_and_trains_in_another(make_context, tmp_pa
     assert ("target" in text, "finder" in text, "Milestones" in text) == (True, False, False)
 
 
-def test_a_run_mixes_harnesses_with_the_own_loops_logprob_gap(train, easy_recipe, tmp_path):
+def test_a_run_mixes_harnesses_with_the_own_loops_logprob_gap(train, cli, easy_recipe, tmp_path):
     solves = scripted(f"talk = [user(TASK)]; talk += [ask(talk), user('go')]; ask(talk); run({SOLVE!r})", "solves")
     mix = json.dumps([solves, scripted("ask([user(TASK)])", "idles"), "termrise"])
     critic = "{cold_start: true, warmup_steps: 0, calibration_steps: 0}"
@@ -232,6 +239,10 @@ def test_a_run_mixes_harnesses_with_the_own_loops_logprob_gap(train, easy_recipe
     (step,) = (row for row in read_lines(tmp_path / "run/metrics.jsonl") if row["phase"] == "ppo")
     assert (step["harnesses/solves/pass_rate"], step["harnesses/idles/pass_rate"]) == (1, 0)
     assert step["logprob_gap"] < 1e-4 < step["actor/grad_norm"]
+    assert cli("export", tmp_path / "run", "--out", tmp_path / "export").returncode == 0
+    card = (tmp_path / "export/README.md").read_text()
+    assert "worked in solves, idles, termrise" in card
+    assert "| idles | 0.0%" in card
 
 
 def test_an_endpoint_plays_in_a_harness_and_its_outage_is_an_error(cli, make_task, tmp_path):

@@ -12,6 +12,10 @@ from .messages import Message, Tool, ToolCall
 from .template import ChatTemplate
 
 
+class NoToolCalls(UserError):
+    """The chat template cannot express them."""
+
+
 class CallReader:
     """It uses the known format that the template writes, or else the description that the tokenizer brings."""
 
@@ -20,7 +24,7 @@ class CallReader:
         functions = [tool["function"] for tool in tools]
         self._schemas = {f["name"]: (f.get("parameters") or {}).get("properties") or {} for f in functions}
         if not self._format and not self._reads_back(template):
-            raise UserError(
+            raise NoToolCalls(
                 f"rollout.protocol: the chat template of {self._tokenizer.name_or_path} has no tool calls that "
                 "termrise can read; choose bash or terminus-2"
             )

@@ -5,12 +5,14 @@ from dataclasses import replace
 
 import jinja2
 
+from ....configs.errors import UserError
 from ....configs.harness import HarnessConfig
 from ....configs.schema import RolloutConfig
 from ....envs.env import Env
 from ....envs.harness.relay import Ending, HttpRequest, HttpResponse, Program
 from ....envs.llm.openai_api import RequestFailed
 from ....envs.trajectory import Stop, Turn, Verdict
+from ..calls import NoToolCalls
 from ..messages import Message, Reply, ReplyShape, Tool
 from ..policy import Chat
 from ..scaffolds import Scaffold
@@ -97,6 +99,11 @@ class HarnessAgent:
             return None
         try:
             reply = await self._chat.reply(messages, ReplyShape(self._config.max_reply_tokens, tools=tools))
+        except NoToolCalls as error:
+            raise UserError(
+                f"rollout.harness: {self._harness.name} uses tools, and the model's chat template has no tool calls "
+                "that termrise can read; choose another model, or a harness such as mini-swe-agent-text"
+            ) from error
         except (jinja2.TemplateError, TypeError) as error:
             raise RequestFailed(f"the chat template cannot show the harness's request: {error}") from error
         self._full = reply is None

@@ -84,7 +84,8 @@ class SftStage:
                 counts["turns_too_long"] = len(chat.taught) - done
                 break
             transcript.add(rendered, context, [Span("reply", ids.astype(np.int32))])
-            malformed = rollouts.protocol.parse(Reply(message.text, calls=message.calls)).complaint
+            reply, in_harness = Reply(message.text, calls=message.calls), self._context.recipe.rollout.harness
+            malformed = not in_harness and rollouts.protocol.parse(reply).complaint
             counts.update(turns=1, turns_off_protocol=int(bool(malformed)))
         if not transcript.segments:
             raise Unusable(f"its first reply ends after {limit} tokens; raise rollout.max_context_tokens")
