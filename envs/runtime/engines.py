@@ -1,6 +1,7 @@
 """Docker engines: connecting to them, and sharing work among them."""
 
 import functools
+import os
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,7 @@ from ...configs.errors import SandboxError
 from ...configs.sandbox import SandboxConfig
 
 _CALLS_AT_ONCE = 16
-_TIMEOUT_S = 300
+_ABSENT_S, _BUSY_S, _TIMEOUT_S = 5.0, 60.0, 300.0
 _COOLDOWN_S = 30.0
 _lock = threading.Lock()
 
@@ -27,17 +28,26 @@ class Engine:
                 options["base_url"] = context.Host
             return docker.APIClient(version="auto", timeout=timeout_s, max_pool_size=_CALLS_AT_ONCE, **options)
 
+        def probe(timeout_s: float) -> tuple[int, bool]:
+            with connect(timeout_s) as api:
+                return api.info()["NCPU"], any(network["Name"] == "bridge" for network in api.networks())
+
         self.host, self.load, self.cools_until = host, 0, 0.0
+        faults = (docker.errors.DockerException, OSError, ValueError)
         try:
-            probe = connect(5)
-            self.cpus = probe.info()["NCPU"]
-            self._has_bridge = any(network["Name"] == "bridge" for network in probe.networks())
+            try:
+                self.cpus, self._has_bridge = probe(_ABSENT_S)
+            except faults as error:
+                if "Read timed out" not in str(error):
+                    raise
+                # An engine that takes the connection is there, but may be busy, as while it removes a large image.
+                self.cpus, self._has_bridge = probe(_BUSY_S)
             self.api, self.patient_api = connect(_TIMEOUT_S), connect(None)
-            probe.close()
-        except (docker.errors.DockerException, OSError, ValueError) as error:
+        except faults as error:
             cause = "permission denied" if "Permission" in str(error) else "nothing answers"
             cause = cause if "fetching server API version" in str(error) else str(error)
-            raise SandboxError(f"no Docker engine at {host or 'the default address'} ({cause})") from error
+            address = host or os.environ.get("DOCKER_HOST") or "the default address"
+            raise SandboxError(f"no Docker engine at {address} ({cause})") from error
         self.calls = ThreadPoolExecutor(_CALLS_AT_ONCE, "docker")
 
     def network(self, name: str) -> str:
