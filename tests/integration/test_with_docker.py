@@ -32,6 +32,6 @@ def test_harbor_agrees_on_generated_tasks(engine, tmp_path):
 def test_the_smoke_recipe_completes_on_docker(cli, engine, tmp_path):
     keys = ["sandbox.kind=docker", f"sandbox.docker.hosts={engine}", f"sandbox.images={json.dumps({'*': BASE})}"]
     result = cli("train", "smoke", *keys, cwd=tmp_path)
-    assert (result.returncode, "60 tasks run in docker" in result.stderr) == (0, True), result.stderr
+    assert (result.returncode, "18 tasks run in docker" in result.stderr) == (0, True), result.stderr
     stages = json.loads((tmp_path / "runs/smoke/summary.json").read_text())["stages"]
     assert [(stage["eval"]["n"], stage["eval"]["errors"]) for stage in stages] == [(12, 0)] * 5
