@@ -14,7 +14,7 @@ from pydantic import AfterValidator
 
 MASK = "***"
 _OPAQUE = ("options",)  # handed to somebody else's code, so any text in it may be a credential
-_FREE_FORM = ("template_options", "env")  # they shape episodes, so what is plainly no credential must be kept
+_FREE_FORM = ("template_options",)  # it shapes the prompt, so what is plainly no credential must be kept
 _SECRET_NAME = re.compile(
     r"(?<![a-z])(?:(?:api|access|private|secret)?keys?|(?:api|access|auth)?token|secrets?|pass(?:word|wd|phrase)?|pwd"
     r"|credentials?|auth(?:orization|entication)?|bearer|cookies?|headers?|signature)(?![a-z])"
@@ -45,6 +45,8 @@ def masked(keys: Any, name: str = "") -> Any:
         return _free_form(keys, opaque=name in _OPAQUE, secret=False)
     if name in ("stages", "") and isinstance(keys, dict) and ":" in str(keys.get("kind")):
         return _by_name(keys)  # a stage of the user's own
+    if name == "env":  # a harness's variables
+        return _by_name(keys)
     if isinstance(keys, dict):
         return {masked(key): masked(value, str(key)) for key, value in keys.items()}
     if isinstance(keys, list | tuple):
@@ -79,7 +81,7 @@ def masked_command(words: list[str]) -> list[str]:
         path = re.findall(r"\w+", key)
         free = {*path, *re.findall(r"\w+", value if value.startswith(("{", "[")) else "")}
         named = key.startswith("stages") and _is_secret_name(key, beyond_doubt=True)
-        if equals and (named or free & {*_OPAQUE, *_FREE_FORM, "arguments"}):
+        if equals and (named or free & {*_OPAQUE, *_FREE_FORM, "arguments", "env"}):
             return f"{redact(key)}={MASK}"
         return redact(word)
 

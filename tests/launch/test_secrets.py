@@ -26,6 +26,7 @@ from termrise.training.runner.checks import check_recipe
 
 # A run with a URL in one of these cannot grade its tasks or load its model. Their dumps have a test of their own.
 UNRUNNABLE = ("sandbox.network", "sandbox.reward_key", "sandbox.store", "sandbox.images", "sandbox.docker", "model.")
+UNRUNNABLE += ("rollout.harness",)
 
 
 @pytest.fixture
