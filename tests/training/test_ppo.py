@@ -124,7 +124,8 @@ def test_logits_are_made_only_for_generated_tokens_in_chunks_with_the_plain_grad
     long = episode(rng.choices(range(99), k=400), rng.choices(range(99), k=600))
     expected = plain_logprobs(tiny, long.segments[0])
     monkeypatch.setattr("termrise.training.models.architecture.linear", counted)
-    ours = Actor(tiny, cpu)(next(batch_of([long]).minibatches(1)).packs[0])[0]
+    (pack,) = next(batch_of([long]).minibatches(1)).packs
+    ours = Actor(tiny, cpu)(pack)[0]
     torch.testing.assert_close(ours, expected, atol=1e-4, rtol=1e-4)
     assert rows == [128] * 4 + [88]
     torch.testing.assert_close(*(torch.autograd.grad(each.mean(), trained) for each in (ours, expected)))

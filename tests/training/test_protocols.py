@@ -59,7 +59,8 @@ def assert_exact(episode, sampler):
         for span in segment.spans:
             trained += [(before, span.ids.tolist())] if span.kind == "reply" else []
             before = before + span.ids.tolist()
-    assert trained == [(request.ids, ids) for request, ids in zip(sampler.requests, sampler.sampled, strict=True)]
+    sampled = [(request.ids, ids) for request, ids in zip(sampler.requests, sampler.sampled, strict=True)]
+    assert episode.by_time(trained) == sampled
 
 
 @pytest.mark.parametrize("name", ["qwen3", "qwen3_6"])
