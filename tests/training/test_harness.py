@@ -6,6 +6,7 @@ import shlex
 import socket
 from contextlib import closing
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -299,10 +300,12 @@ def test_a_shared_model_cannot_make_the_host_read_or_install(tmp_path):
 
 
 @pytest.mark.integration
+@pytest.mark.slow
 @pytest.mark.boxes("host", "docker")
 def test_the_official_clients_stream_and_call_tools(play, box, tokenizer, image_store):
     command = '"$TERMRISE_HARNESS/bin/python" "$TERMRISE_HARNESS/clients.py"'
-    harness = {"command": command, "packages": ["openai", "anthropic"], "files": [str(PROGRAMS / "clients.py")]}
+    packages = [f"{name}=={version(name)}" for name in ("openai", "anthropic")]
+    harness = {"command": command, "packages": packages, "files": [str(PROGRAMS / "clients.py")]}
     turn = [f"I add.\n{call('add', numbers=[1, 2], exact=True)}", f"It is 3.{END}"]
     qwen, store = with_template(tokenizer, "qwen2_5"), {"store": image_store}
     episode, sampler = play(harness, turn * 7, tokenizer=qwen, box=box, sandbox=store)

@@ -60,7 +60,7 @@ def response(body: Json, answer: Answer) -> Json:
         "tools": [],
         "usage": {
             "input_tokens": answer.context_tokens,
-            "input_tokens_details": {"cached_tokens": 0},
+            "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
             "output_tokens": reply.tokens,
             "output_tokens_details": {"reasoning_tokens": 0},
             "total_tokens": answer.context_tokens + reply.tokens,
