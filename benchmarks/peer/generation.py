@@ -100,18 +100,10 @@ class GenerateSampler:
         starts = [tuple(request.ids[:-1]) for request in requests]
         self._read([min(starts)[: shared_length(np.array(min(starts)), np.array(max(starts)))]])
         self._read(starts)
-        first, device = requests[0], self._model.device
+        device = self._model.device
         ids, mask = _padded([request.ids for request in requests], "left")
         cache = _cache([self._known[start][1] for start in starts])
-        settings = GenerationConfig(
-            do_sample=True,
-            temperature=first.temperature,
-            top_p=first.top_p,
-            top_k=0,
-            max_new_tokens=max(request.max_tokens for request in requests),
-            eos_token_id=sorted(first.stop_ids) or None,
-            pad_token_id=0,
-        )
+        settings = _settings(requests)
         written = self._model.generate(
             ids.to(device), attention_mask=mask.to(device), past_key_values=cache, generation_config=settings
         )
@@ -154,16 +146,7 @@ class ContinuousSampler(GenerateSampler):
     """transformers' continuous batching, which is TRL's `use_transformers_continuous_batching`, with prefix sharing."""
 
     def replies(self, requests: Sequence[Request]) -> list[list[int]]:
-        first = requests[0]
-        settings = GenerationConfig(
-            do_sample=True,
-            temperature=first.temperature,
-            top_p=first.top_p,
-            top_k=0,
-            max_new_tokens=max(request.max_tokens for request in requests),
-            eos_token_id=sorted(first.stop_ids),
-            pad_token_id=0,
-        )
+        settings = _settings(requests)
         batching = ContinuousBatchingConfig(page_size=32, num_blocks=1024, max_batch_tokens=512)
         outputs = self._model.generate_batch([r.ids for r in requests], settings, batching, progress_bar=False)
         release_threads()
@@ -188,3 +171,15 @@ def _states(cache: DynamicCache) -> Tensor:
     """[rows, tokens, layers, 2, heads, size]"""
     parts = [part.transpose(1, 2) for layer in cache.layers for part in (layer.keys, layer.values)]
     return torch.stack(parts, 2).unflatten(2, (-1, 2))
+
+
+def _settings(requests: Sequence[Request]) -> GenerationConfig:
+    return GenerationConfig(
+        do_sample=True,
+        temperature=requests[0].temperature,
+        top_p=requests[0].top_p,
+        top_k=0,
+        max_new_tokens=max(request.max_tokens for request in requests),
+        eos_token_id=sorted(requests[0].stop_ids) or None,
+        pad_token_id=0,
+    )

@@ -22,6 +22,7 @@ from .defects import why_never_passes
 from .leaks import find_leak
 
 REPEATS = 3
+CHEAT_PASSES = "a cheat passes"
 _UNSOLVED = "the reference solution does not pass"
 
 
@@ -217,7 +218,7 @@ async def _audit(task: Task, config: SandboxConfig, repeats: int, fresh: bool) -
     guarded = all(allowlist.is_guarded for allowlist in allowlists)
     for name, script in cheats(task.steps[-1], outputs, guarded).items():
         if (await _play(task, config, script=script))[0].success:
-            raise _Unfit(f"a cheat passes: {name}")
+            raise _Unfit(f"{CHEAT_PASSES}: {name}")
     return admission
 
 

@@ -28,6 +28,8 @@ _log = logging.getLogger(__name__)
 
 
 def install_harnesses(recipe: Recipe) -> None:
+    """Every run starts with this, and then keeps its harnesses' files as they are now."""
+    _contents.cache_clear()
     for harness in recipe.all_harnesses:
         if harness.needs_installing:
             if recipe.sandbox.kind not in ("auto", "bubblewrap", "docker"):
@@ -57,7 +59,7 @@ def install_bundle(harness: HarnessConfig, config: SandboxConfig) -> Path:
 
 @functools.cache
 def _contents(sources: tuple[Path, ...]) -> list[tuple[str, str]]:
-    """Read once, so that an edit during a run does not change its harness."""
+    """Read once a run, so that an edit during the run does not change its harness."""
     for source in sources:
         if not source.exists():
             raise UserError(f"rollout.harness.files: {source} does not exist; correct the path")

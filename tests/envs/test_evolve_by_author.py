@@ -149,6 +149,12 @@ REFUSALS = {
     "a solver cannot pass it": {"Solve": [solving("echo done > out.txt")]},
     "the reviewer rejected the plan": {"Review": [{"reason": "Dull.", "accept": False}]},
     "no usable reply": {"Modify": ['{"edits": [{"path": "../escape", "content": "x"}]}']},
+    "gave up its plan: It needs two users.": {
+        "Modify": [{"answer": {"summary": "It needs two users.", "give_up": True}}]
+    },
+    "check what each of": {
+        "Modify": [version("Write done to out.txt, and a gzipped copy to out.txt.gz.", PACK, "[ -e out.txt.gz ]")]
+    },
     "no answer in 2 turns": {"Modify": [{"commands": ["true"]}]},
     "one lineage with the held-out": {},
 }

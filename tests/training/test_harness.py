@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 import socket
+import tarfile
 from contextlib import closing
 from functools import partial
 from importlib.metadata import version
@@ -18,6 +19,7 @@ from termrise.configs.errors import UserError
 from termrise.configs.loader import dump_recipe, load_recipe
 from termrise.configs.schema import RolloutConfig
 from termrise.configs.stages import RprConfig
+from termrise.envs.runtime.bundles import install_bundle, install_harnesses
 from termrise.envs.wrappers.stack import open_env
 from termrise.training.algorithms.batch import Batch
 from termrise.training.algorithms.update import update_actor
@@ -279,6 +281,21 @@ def test_a_wrong_harness_is_named(keys, message):
 def test_a_missing_file_is_named_by_prepare(cli, make_task):
     result = cli("tasks", "prepare", make_task().path, "--set", "rollout.harness={command: x, files: absent.py}")
     assert (result.returncode, "absent.py does not exist" in result.stderr) == (2, True)
+
+
+def test_an_edit_of_a_harness_reaches_the_next_run_of_a_process_and_not_the_present_one(tmp_path):
+    (program := tmp_path / "agent.sh").write_text("old")
+    recipe = load_recipe("smoke", ["rollout.harness.command=x", f"rollout.harness.files={program}"])
+
+    def installed():
+        with tarfile.open(install_bundle(recipe.rollout.harness[0], recipe.sandbox)) as tar:
+            return tar.extractfile("agent.sh").read()
+
+    install_harnesses(recipe)
+    program.write_text("new")
+    assert installed() == b"old"
+    install_harnesses(recipe)
+    assert installed() == b"new"
 
 
 def test_a_ready_harness_is_stored_whole_and_a_secret_is_not(tmp_path):

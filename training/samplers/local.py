@@ -30,6 +30,8 @@ def start_rollouts(
     recipe: Recipe, actor: str, template: ChatTemplate, hardware: Hardware, folder: Path
 ) -> Iterator[Rollouts[TokenPolicy]]:
     hardware.ranks.on_main_process(lambda: install_harnesses(recipe))
+    if not hardware.ranks.is_main_process:
+        install_harnesses(recipe)
     config, source = recipe.rollout, recipe.model.source_of(actor)
     tokens = usable_context(source, config.max_context_tokens)
     cache_tokens = max(config.cache_tokens, tokens)

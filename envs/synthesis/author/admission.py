@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field
 
 from ....configs.errors import Outage
 from ....configs.sandbox import SandboxConfig
-from ...gate.gate import gate
+from ...gate.gate import CHEAT_PASSES, gate
 from ...prompts import prompt
 from ...tasks.task import Task
 from .agent import Author, Rejected
@@ -45,6 +45,8 @@ async def pass_gate(task: Task, config: SandboxConfig) -> int:
         raise Outage(admission.reason)
     run = await run_tests(task, [step.solution for step in task.steps], config)
     details = "" if run.verdict.success else f"\n{run}"
+    if admission.reason.startswith(CHEAT_PASSES):
+        details += f"\n{prompt('author/cheat')}"
     raise Rejected(f"the gate rejects it: {portable(admission.reason, task.path)}{details}")
 
 

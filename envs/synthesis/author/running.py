@@ -78,4 +78,4 @@ def limits(task: Task, config: SandboxConfig) -> str:
     online = config.network.agent != "none" and step.agent.network != "no-network"
     sizes = {"memory_mb": task.environment.memory_mb or config.memory_mb, "output_bytes": config.max_output_bytes}
     times = {"agent_s": step.agent.timeout_s or config.agent_timeout_s, "tests_s": step.verifier.timeout_s or 0}
-    return prompt("author/limits", online=online, **sizes, **times)
+    return prompt("author/limits", online=online, one_user=choose(task, config).kind == "bubblewrap", **sizes, **times)

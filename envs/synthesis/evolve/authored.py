@@ -41,6 +41,7 @@ class Judgement(BaseModel):
 
 class Submission(BaseModel):
     summary: str = Field(description="What is harder now, in a sentence or two.")
+    give_up: bool = Field(default=False, description="True if the plan cannot be carried out. Say why in `summary`.")
 
 
 @dataclass(frozen=True)
@@ -97,6 +98,8 @@ class Authored:
             write_child_manifest(source, folder, {**metadata, "change": sketch_of_change(source.path, folder)})
 
         async def admit(submission: Submission) -> None:
+            if submission.give_up:
+                return
             task = await tools.current()
             refuse_easier(source.path, folder)
             child = await self.validator.examine(folder, source)
@@ -113,7 +116,9 @@ class Authored:
         tools = TaskEditor(await load(folder, config), config, editable, settle)
         rules = {"frozen": frozen, "can_build": builds, "overlay": OVERLAY, "changes": CHANGES}
         brief = prompt("evolve/modify", proposal=proposal, **rules)
-        await self.author.work(brief, tools, Submission, admit, self.config.repairs, self.config.trials + 1)
+        last = await self.author.work(brief, tools, Submission, admit, self.config.repairs, self.config.trials + 1)
+        if last.give_up:
+            raise Rejected(f"the author gave up its plan: {cut(last.summary, 1000)}")
         return admitted[-1]
 
 
