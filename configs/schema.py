@@ -226,6 +226,11 @@ class Recipe(Section):
         for index, stage in enumerate(self.stages):
             if isinstance(stage, RigStageConfig) and usual != (OWN_LOOP,):
                 raise ValueError(f"stages[{index}]: wrappers cannot see a harness's commands; remove this rig stage")
+            if isinstance(stage, RprConfig) and stage.guidance and OWN_LOOP not in usual:
+                raise ValueError(
+                    f"stages[{index}].guidance: only termrise's own loop can be guided; remove it, or add termrise "
+                    "to rollout.harness"
+                )
             if isinstance(stage, RsrConfig):
                 for key, harnesses in (("discovery", stage.discovery.harness or usual), ("rewrite", usual)):
                     if getattr(stage, key).examples and OWN_LOOP not in harnesses:

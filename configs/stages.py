@@ -10,6 +10,7 @@ from .endpoints import EndpointConfig
 from .harness import Harnesses
 from .plugins import ESTIMATOR, LOSS, Plugin, as_invalid
 from .redaction import masked
+from .rpr_parts import CriticConfig, DistillationConfig, GuidanceConfig
 from .section import Count, Fraction, Names, NonNegative, Positive, Section, Size
 
 STORED = "stored"
@@ -168,28 +169,6 @@ class RsrConfig(StageConfig):
         return self
 
 
-class CriticConfig(Section):
-    cold_start: bool = False
-    """If true, the stage starts a new critic. It must be true in the first stage that has a critic, and false in later
-    ones. In a branch, true discards the parent's critic."""
-    warmup_steps: Count = 8
-    """How many extra steps train only the critic after a cold start."""
-    calibration_steps: Count = 4
-    """How many steps train only the critic at the start of every RPR stage."""
-    layers: Size | None = None
-    """How many of the actor's first layers a new critic copies. If unset, it copies all of them."""
-    lr: Positive = 1.5e-5
-    """The learning rate of the critic's backbone."""
-    head_lr: Positive | None = None
-    """The learning rate of the critic's value head. If unset, it is `critic.lr`."""
-    value_clip: Positive = 4.0
-    """The clipping range of the value loss: how far a value may move from its estimate at the start of the step."""
-    max_grad_norm: Positive = 100.0
-    """The norm to which the critic's gradients are clipped."""
-    minibatches: Size = 1
-    """How many updates the critic gets in each step."""
-
-
 class RprConfig(StageConfig):
     kind: Literal["rpr"] = "rpr"
     steps: Size = 36
@@ -200,6 +179,8 @@ class RprConfig(StageConfig):
     """How many episodes are played for each drawn task."""
     favour_mixed: bool = False
     """If true, families are drawn by the variance of their last 24 outcomes, instead of every task once an epoch."""
+    refills: Count = 0
+    """How many times a step may draw new tasks in place of those whose rollouts all had the same result."""
     max_staleness: Count = 0
     """How many steps rollouts may run ahead of training. See [overlap](../how-to/scaling.md#overlap)."""
     temperature: Positive = 1.0
@@ -230,7 +211,11 @@ class RprConfig(StageConfig):
     max_grad_norm: Positive = 1.0
     """The norm to which the actor's gradients are clipped."""
     minibatches: Size = 1
-    """How many updates the actor gets in each step."""
+    """How many updates the actor gets in each pass over a step's episodes."""
+    epochs: Size = 1
+    """How many passes the actor makes over a step's episodes."""
+    success_weight: NonNegative = 0.0
+    """The weight of a likelihood term on the episodes that passed, beside PPO's loss."""
     ratio_min: Fraction = 0.7
     """The lower bound at which PPO clips the probability ratio."""
     ratio_max: float = Field(default=6.0, ge=1)
@@ -246,6 +231,10 @@ class RprConfig(StageConfig):
     """If the sampler's and the trainer's log-probs differ by more than this on average, the run stops. Under `steer`,
     only the stage stops."""
     critic: CriticConfig = CriticConfig()
+    guidance: GuidanceConfig | None = None
+    """If set, some episodes [start along a verified solution](../how-to/exploration.md#guided-starts)."""
+    distillation: DistillationConfig | None = None
+    """If set, the actor is also [trained towards a teacher](../how-to/exploration.md#distillation)."""
 
     @property
     def uses_critic(self) -> bool:
@@ -259,8 +248,15 @@ class RprConfig(StageConfig):
         calibration = self.critic.calibration_steps if self.uses_critic else 0
         return ["warmup"] * warmup + ["calibration"] * calibration + ["ppo"] * (self.steps - calibration)
 
+    def teachers(self, endpoint: EndpointConfig | None) -> list[str]:
+        return [
+            *(["the training tasks' reference solutions"] if self.guidance and self.guidance.references else []),
+            *([f"distillation of {_last_part(self.distillation.teacher)}"] if self.distillation else []),
+        ]
+
     def describe(self) -> str:
         steps = f"{self.steps} steps of {self.tasks_per_step * self.rollouts_per_task} episodes, reward {self.reward}"
+        steps += ", guided" * bool(self.guidance) + ", with distillation" * bool(self.distillation)
         if not self.uses_critic:
             return f"{steps}, no critic"
         new = f"a new critic after {self.critic.warmup_steps} warm-up steps"
@@ -277,6 +273,10 @@ class RprConfig(StageConfig):
                     Plugin(name, dict.fromkeys(ours, NotImplemented), key, signature)
         if self.advantage == "grpo" and self.rollouts_per_task < 2:
             raise ValueError("grpo compares rollouts of one task: set rollouts_per_task to 2 or more")
+        if self.refills and self.rollouts_per_task < 2:
+            raise ValueError("refills compares rollouts of one task: set rollouts_per_task to 2 or more")
+        if self.guidance and self.guidance.share * self.tasks_per_step < 1:
+            raise ValueError("no task would be guided: raise guidance.share or tasks_per_step")
         if self.uses_critic and self.steps <= self.critic.calibration_steps:
             raise ValueError(
                 f"all {self.steps} steps would only calibrate the critic: raise steps above "

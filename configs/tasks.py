@@ -14,6 +14,8 @@ class BuiltinConfig(Section):
     """The seed from which the built-in tasks are generated."""
     train: Size = 840
     """How many training tasks are generated from the training families."""
+    broad: Count = 0
+    """How many further training tasks are generated from the 19 broad families, which teach other programs."""
     validation: Count = 0
     """How many validation tasks are generated from the training families."""
     test: Size = 280

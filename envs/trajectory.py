@@ -131,7 +131,7 @@ class Trajectory:
     wrappers: tuple[str, ...] = ()
     """The names of the wrappers that it was played under."""
     privileged: bool = False
-    """Whether a wrapper used the task's reference solution."""
+    """Whether a wrapper or a guided start used the task's reference solution."""
     workdir: str = ""
     """Where the agent started, if its log says."""
     harness: str = field(default="", repr=False)

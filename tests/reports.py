@@ -73,6 +73,8 @@ def write_run(path, final=(1, 1, 0, 1)):
     append_records(path / "metrics.jsonl", ({"step": n, **row} for n, row in enumerate(ppo + others)))
     played = [episode("valued", "pass", step=0, reward=1.0, values=[0.25, 0.75]), episode("broke", "error", step=0)]
     append_records(path / "stages/rpr-1/episodes.jsonl", played)
+    by_family = {"attempts": dict.fromkeys(FAMILIES, 4), "passes": {FAMILIES[0]: 1}, "help": {MARKUP: 0.5}}
+    append_records(path / "stages/rpr-1/families.jsonl", [by_family])
     _write_steering(path / "stages/rsr-1")
     _write_growth(path / "stages/rsr-1")
     return path

@@ -12,7 +12,7 @@ from ...configs.tasks import TasksConfig
 from ..dedup.overlap import related
 from ..dedup.siblings import sibling_groups
 from ..seeds import derive_seed
-from ..synthesis.families.generate import choose_families, generate
+from ..synthesis.families.generate import choose_families, generate, generate_broad
 from ..tasks.read import Broken, read_task
 from ..tasks.sources.addresses import masked
 from ..tasks.sources.read import read_source, select
@@ -201,5 +201,6 @@ def _builtin(config: TasksConfig, taken: Collection[str]) -> dict[Split, list[Dr
     drafts = {}
     for split in get_args(Split):
         generated = generate(getattr(builtin, split), builtin.seed, split, () if split == "unseen_family" else families)
-        drafts[split] = [draft for draft in generated if draft.name not in taken]
+        broad = generate_broad(builtin.broad if split == "train" else 0, builtin.seed)
+        drafts[split] = [draft for draft in (*generated, *broad) if draft.name not in taken]
     return drafts

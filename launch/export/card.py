@@ -9,6 +9,7 @@ import jinja2
 import yaml
 
 from ...configs.redaction import redact
+from ...configs.rpr_parts import GuidanceConfig
 from ...configs.stages import RsrConfig
 from ...training.evaluation.limits import limits_met
 from ...training.run.records import Gain, Rate, StageRecord
@@ -77,6 +78,9 @@ def _method(source: StoredRun, stage: StageRecord) -> Iterator[str]:
         yield f"RPR: PPO with {how} and the reward {config.get('reward', 'spr')}, up to {config.get('steps')} steps."
         yield from [f"The policy loss was {loss}."] * (loss != "ppo")
         yield from ["Shorter successes earned more."] * bool(config.get("length_penalty"))
+        if guidance := config.get("guidance"):
+            yield _guidance(checked(GuidanceConfig, guidance, source.path / "stages" / stage.name))
+        yield from ["It was also trained towards a teacher's probabilities."] * bool(config.get("distillation"))
     elif kind == "sft":
         yield "Supervised fine-tuning on a dataset."
     elif kind == "evolve":
@@ -90,6 +94,12 @@ def _method(source: StoredRun, stage: StageRecord) -> Iterator[str]:
         yield "It was rolled back, so its training is not in these weights."
         decisions: Iterator[dict[str, Any]] = (row for _, row in source.rows(f"stages/{stage.name}/decisions.jsonl"))
         yield from (str(row.get("text", "")) for row in decisions if row.get("kind") == "rollback")
+
+
+def _guidance(config: GuidanceConfig) -> str:
+    most = f", of up to {config.references_per_family} tasks in each family" * bool(config.references_per_family)
+    sources = ["earlier passes"] * config.passes + [f"reference solutions{most}"] * config.references
+    return f"Help: some episodes were forced to start along {' or '.join(sources)}, and those tokens were trained on."
 
 
 def _rsr(config: RsrConfig) -> Iterator[str]:

@@ -13,6 +13,7 @@ from ...training.evaluation.seeds import FinishedRun, final_stage, over_seeds
 from ...training.run.records import Alarm, Decision, Passed, RunRecord, StageRecord, StageStart, Summary
 from .files import RunFiles
 from .growth import PoolRows, describe_lineages, describe_rigging
+from .learning import describe_learning
 from .metrics import Metrics, MetricsRow
 from .sample import Budget, sample_episodes
 
@@ -51,6 +52,7 @@ def _describe_run(files: RunFiles, budget: Budget) -> dict[str, Any]:
         **metrics.record(),
         "decisions": _notices(files, names, "decisions", Decision),
         "alarms": _notices(files, names, "alarms", Alarm),
+        "learning": describe_learning(files, names),
         "lineages": describe_lineages(files, names, _pool(files, summary.stages)),
         "rigging": describe_rigging(files, names),
         "sample": sample_episodes(files, names, ends, budget),

@@ -3,7 +3,7 @@
 from ...configs.model import GPU_LOGIT_ROWS
 from ...configs.schema import Recipe
 from ...configs.stages import RprConfig
-from .shape import Shape
+from .shape import Shape, read_shape
 
 GIB = 2**30
 # DeepSpeed's defaults, in values: each model's bucket of gradients, and the weights that ZeRO-3 keeps gathered.
@@ -88,6 +88,9 @@ def _model_bytes(recipe: Recipe, shape: Shape, ranks: int) -> tuple[float, float
         models.append((trained, 0 if lora else frozen))
     if any(stage.kl_coef for stage in rprs):
         models.append((0, 0 if _shares_frozen(recipe) else shape.parameters))
+    if teachers := [read_shape(stage.distillation.teacher).parameters for stage in rprs if stage.distillation]:
+        in_fp32 = parallel.strategy == "ddp" and not lora  # as frozen weights are counted below, and a teacher is not
+        models.append((0, max(teachers) * (size / 4 if in_fp32 else 1)))
 
     if parallel.strategy == "ddp":
         held = [12 * trained + (size if lora else 4) * frozen for trained, frozen in models]

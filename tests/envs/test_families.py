@@ -5,12 +5,15 @@ import re
 import pytest
 
 from termrise.configs.sandbox import SandboxConfig
+from termrise.configs.tasks import TasksConfig
 from termrise.envs.gate.gate import gate_all, play
-from termrise.envs.synthesis.families.catalogue import FAMILIES, HELD_OUT, TRAINED, FamilyStep
+from termrise.envs.pool.sources import read_sources
+from termrise.envs.synthesis.families.catalogue import BROAD, FAMILIES, HELD_OUT, TRAINED, FamilyStep
 from termrise.envs.synthesis.families.compose import compose
-from termrise.envs.synthesis.families.generate import generate
+from termrise.envs.synthesis.families.generate import generate, generate_broad
 from termrise.envs.tasks.read import read_task
 from termrise.envs.tasks.write import write_task
+from termrise.envs.terminal.syntax import programs
 from termrise.envs.words import WORDS
 
 
@@ -25,6 +28,7 @@ def wording(draft):
 @pytest.mark.slow
 def test_every_family_passes_the_gate_with_several_checks(tmp_path):
     tasks = written([*generate(3 * len(FAMILIES), 0), *generate(len(TRAINED), 0, "unseen_phrasing")], tmp_path)
+    tasks += written(generate_broad(len(BROAD), 0), tmp_path)
     results = gate_all(tasks, SandboxConfig(), lambda: None)
     assert [result for result in results if not result.proven or result.checks < 2] == []
     assert len(TRAINED) >= 24
@@ -91,3 +95,15 @@ def test_steps_recombine_into_tasks_that_pass_the_gate(tmp_path):
         compose("new", [FamilyStep(s, a), FamilyStep("previous", b)], seed) for seed, (s, a, b) in enumerate(pairs)
     ]
     assert [r for r in gate_all(written(drafts, tmp_path), SandboxConfig(), lambda: None) if not r.proven] == []
+
+
+def test_broad_tasks_pass_the_gate_and_leave_the_yardstick_alone(tmp_path):
+    def drafts(broad):
+        return read_sources(TasksConfig(builtin={"train": 28, "test": 28, "broad": broad}), tmp_path).drafts
+
+    plain, broadened = drafts(0), drafts(2 * len(BROAD))
+    assert broadened | {"train": broadened["train"][:28]} == plain
+    tasks = written(broadened["train"][28:], tmp_path)
+    assert {task.family for task in tasks} == set(BROAD)
+    assert not {"head", "ln"} & {name for task in tasks for name in programs(task.steps[0].solution.shell_text)}
+    assert [r for r in gate_all(tasks, SandboxConfig(), lambda: None, repeats=0) if not r.proven] == []

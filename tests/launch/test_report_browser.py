@@ -57,6 +57,7 @@ def test_every_section_shows_its_figures_and_markup_stays_text(visit, run):
         "#decisions": ["-0.375", "The budget is spent.", MARKUP],
         "#curves": ["reward", "RPR step 3:0.75"],
         "#families": ["constructor20%100%", MARKUP],
+        "#learning": [f"{MARKUP}never solved50.0%0%", "constructorbeing learned25%"],
         "#funnel": ["attempts40", MARKUP],
         "#lineages": ["3 of 4 passed", "length, in rsr-1", MARKUP],
         "#rigging": ["1 accepted", "50%", MARKUP],

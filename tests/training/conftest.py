@@ -19,11 +19,11 @@ from termrise.training.rollout.template import ChatTemplate
 
 @pytest.fixture
 def play(tokenizer, make_task):
-    def play(replies, task=None, tokenizer=tokenizer, delay_s=0.0, job=(), **settings):
+    def play(replies, task=None, tokenizer=tokenizer, delay_s=0.0, job=(), sampling=None, **settings):
         sampler, config = ScriptedSampler(tokenizer, replies, delay_s), RolloutConfig(**settings)
         policy = TokenPolicy(sampler, ChatTemplate(tokenizer, config), config.max_context_tokens)
         with closing(Rollouts(config, policy, partial(open_env, config=SandboxConfig()), Ranks())) as rollouts:
-            (episode,) = rollouts.submit([Job(task or make_task(), 0, Sampling(1.0), *job)]).result()
+            (episode,) = rollouts.submit([Job(task or make_task(), 0, sampling or Sampling(1.0), *job)]).result()
         return episode, sampler
 
     return play

@@ -9,7 +9,8 @@ import torch
 
 from scripted import episode
 from termrise.configs.model import ModelConfig
-from termrise.configs.stages import CriticConfig, RprConfig
+from termrise.configs.rpr_parts import CriticConfig
+from termrise.configs.stages import RprConfig
 from termrise.training.algorithms.advantages import explained_variance, turn_gae
 from termrise.training.algorithms.batch import Batch
 from termrise.training.algorithms.update import update_actor, update_critic

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ...configs.errors import MachineError, UserError
 from ..models.packing import Pack, Packer, Packs, Sample
-from ..rollout.episode import Episode
+from ..rollout.episode import FORCED, Episode
 
 
 @dataclass(frozen=True)
@@ -22,12 +22,12 @@ class Minibatch:
 
 
 class Batch:
-    """`rewards` is [episodes]. The rollouts of one task are neighbours, in runs of `group_sizes`."""
+    """`rewards` is [episodes]. The rollouts of one task from one start are neighbours, in runs of `group_sizes`."""
 
     def __init__(self, episodes: Sequence[Episode], packer: Packer, rewards: Sequence[float] = ()) -> None:
         self.episodes, self._packer, self.ranks = episodes, packer, packer.ranks
         self.rewards = torch.tensor(rewards, dtype=torch.float64)
-        self.group_sizes = [len(list(group)) for _, group in groupby(e.trajectory.task for e in episodes)]
+        self.group_sizes = [len(list(group)) for _, group in groupby(episodes, group_of)]
         self.turn_lengths = [list(episode.counts.replies) for episode in episodes]
         self.lengths = [sum(turns) for turns in self.turn_lengths]
         self._samples = list(map(sample_of, episodes))
@@ -39,6 +39,8 @@ class Batch:
             versions[own] = np.concatenate([span.versions for span in replies])
         self.sampler_logprobs = self.ranks.sum(torch.from_numpy(logprobs).to(packer.device))
         self.versions = self.ranks.sum(torch.from_numpy(versions).to(packer.device))
+        self.sampled = self.versions != FORCED
+        """[tokens] False for the tokens that a guided start forced."""
 
     def minibatches(self, count: int) -> Iterator[Minibatch]:
         """Runs of neighbouring episodes, which keeps rollouts of one task, and their shared prompt, together."""
@@ -59,14 +61,18 @@ class Batch:
             yield [round(float(own[starts[call - 1]]), 4) if call <= len(lengths) else None for call in calls]
 
     @torch.no_grad()
-    def predict(self, model: Callable[[Pack], Tensor]) -> Tensor:
-        """A model's output for every generated token, [tokens]."""
+    def predict(self, model: Callable[[Pack], Tensor], packer: Packer | None = None) -> Tensor:
+        """A model's output for every generated token, [tokens]. A model of another kind needs its own packer."""
         result = torch.zeros_like(self.sampler_logprobs)
-        for pack in self._packer(self._samples):
+        for pack in (packer or self._packer)(self._samples):
             output = model(pack)
             if not pack.filler:
                 result[pack.places] = output
         return self.ranks.sum(result)
+
+
+def group_of(episode: Episode) -> tuple[str, str]:
+    return episode.trajectory.task, episode.trajectory.scaffold
 
 
 def sample_of(episode: Episode) -> Sample:

@@ -6,21 +6,22 @@ from dataclasses import asdict
 from pathlib import Path
 from statistics import fmean
 
+from torch import Tensor
 from transformers import PreTrainedModel
 
 from ...configs.plugins import ESTIMATOR, Plugin
 from ...configs.schema import Recipe
 from ...configs.stages import RprConfig
 from ..models.activations import choose_activations
-from ..models.actor import Actor
+from ..models.actor import Actor, load_teacher
 from ..models.critic import Critic
 from ..models.hardware import Hardware
 from ..models.learner import Learner
-from ..models.packing import packer_for
+from ..models.packing import Packer, packer_for
 from ..rollout.metrics import Metrics, prefixed
 from .advantages import ESTIMATORS, Estimate, explained_variance, run_estimator
 from .batch import Batch
-from .update import update_actor, update_critic
+from .update import mean_over, update_actor, update_critic
 
 
 class PpoTrainer:
@@ -38,7 +39,7 @@ class PpoTrainer:
         self._config, self._timed, self.model = config, timed, load_actor()
         self._estimator = Plugin(config.advantage, ESTIMATORS, "advantage", ESTIMATOR)
         self.packer, settings = packer_for(self.model, recipe, hardware), recipe.model
-        self.critic = self._reference = None
+        self.critic = self._reference = self._teacher = None
         if config.uses_critic:  # first, while the actor's layers are as they were loaded
             if critic:
                 module = Critic.load(critic, self.model, hardware, settings)
@@ -54,6 +55,10 @@ class PpoTrainer:
         self.actor = Learner(actor, hardware, groups, config.weight_decay, config.max_grad_norm)
         if config.kl_coef:
             self._reference = Learner(Actor(load_actor(), hardware, config.temperature), hardware)
+        if config.distillation:
+            teacher = load_teacher(config.distillation.teacher, hardware)
+            self._teacher = Learner(Actor(teacher, hardware, config.temperature), hardware)
+            self._teachers_packer = packer_for(teacher, recipe, hardware)
 
     @property
     def learners(self) -> dict[str, Learner]:
@@ -82,24 +87,30 @@ class PpoTrainer:
         if not self.critic or estimate.values is None or estimate.targets is None:
             return {}
         update = update_critic(self.critic, batch, estimate.values, estimate.targets, self._config.critic)
-        explained = explained_variance(estimate.values, estimate.targets)
+        explained = explained_variance(estimate.values[batch.sampled], estimate.targets[batch.sampled])
         return prefixed("critic", asdict(update)) | {"explained_variance": explained}
 
     def update_actor(self, batch: Batch, estimate: Estimate, afterwards: Callable[[float], None]) -> Metrics:
         """`afterwards` gets the gap between the sampler's and trainer's log-probs, before the actor is offloaded."""
-        reference, reference_logprobs = self._reference, None
-        if reference:
-            with self._timed("actor"), reference.resident():
-                reference_logprobs = batch.predict(lambda pack: reference.model(pack)[0])
+        reference = self._logprobs(self._reference, batch, self.packer) if self._reference else None
+        teacher = self._logprobs(self._teacher, batch, self._teachers_packer) if self._teacher else None
         with self.actor.resident():
             with self._timed("actor"):
-                result = update_actor(self.actor, batch, estimate.advantages, reference_logprobs, self._config)
+                result = update_actor(self.actor, batch, estimate.advantages, reference, self._config, teacher)
             # The newest tokens are of the weights before this update, unless overlap has left the batch none.
-            newest = batch.versions == batch.versions.max()
-            afterwards(gap := float((result.old_logprobs - batch.sampler_logprobs)[newest].abs().mean()))
+            newest, old = batch.sampled & (batch.versions == batch.versions.max()), result.old_logprobs
+            afterwards(gap := mean_over(newest, (old - batch.sampler_logprobs).abs()))
         metrics = {"logprob_gap": gap, "entropy": result.entropy, "clip_fraction": result.clip_fraction}
+        if teacher is not None:
+            metrics["teacher_kl"] = mean_over(batch.sampled, old - teacher)
+        if not batch.sampled.all():
+            metrics["guidance/forced_logprob"] = mean_over(~batch.sampled, old)
         return {**metrics, "kl": result.kl, **prefixed("actor", asdict(result.update))}
 
+    def _logprobs(self, frozen: Learner, batch: Batch, packer: Packer) -> Tensor:
+        with self._timed("actor"), frozen.resident():
+            return batch.predict(lambda pack: frozen.model(pack)[0], packer)
+
     def close(self) -> None:
-        for learner in filter(None, (self.actor, self.critic, self._reference)):
+        for learner in filter(None, (self.actor, self.critic, self._reference, self._teacher)):
             learner.close()

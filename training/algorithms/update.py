@@ -10,7 +10,8 @@ from torch import Tensor
 
 from ...configs.errors import UserError
 from ...configs.plugins import LOSS, Plugin
-from ...configs.stages import CriticConfig, RprConfig
+from ...configs.rpr_parts import CriticConfig
+from ...configs.stages import RprConfig
 from ..models.learner import Learner
 from ..models.packing import Pack
 from .batch import Batch, Minibatch
@@ -33,30 +34,42 @@ class ActorUpdate:
     kl: float | None
 
 
-def _update(learner: Learner, batch: Batch, minibatches: int, token_loss: Callable[[Pack, Tensor], Tensor]) -> Update:
+def _update(
+    learner: Learner, batch: Batch, minibatches: int, token_loss: Callable[[Pack, Tensor], Tensor], epochs: int = 1
+) -> Update:
     """`token_loss` gets a pack and its tokens' places in the batch, and returns a loss for each."""
 
     def loss_of(minibatch: Minibatch, pack: Pack) -> Tensor:
         return (token_loss(pack, minibatch.tokens.start + pack.places) * minibatch.weights[pack.places]).sum()
 
-    steps = [learner.step(minibatch.packs, partial(loss_of, minibatch)) for minibatch in batch.minibatches(minibatches)]
+    parts = (minibatch for _ in range(epochs) for minibatch in batch.minibatches(minibatches))
+    steps = [learner.step(minibatch.packs, partial(loss_of, minibatch)) for minibatch in parts]
     taken = [step for step in steps if step]
     loss, norm = map(fmean, zip(*taken, strict=True)) if taken else (None, None)
     return Update(loss, norm, len(steps) - len(taken))
 
 
 def update_critic(critic: Learner, batch: Batch, old_values: Tensor, targets: Tensor, config: CriticConfig) -> Update:
+    """The return after a forced token is not the policy's, so the critic does not learn it."""
+
     def token_loss(pack: Pack, places: Tensor) -> Tensor:
-        return clipped_value_loss(critic.model(pack), old_values[places], targets[places], config.value_clip)
+        loss = clipped_value_loss(critic.model(pack), old_values[places], targets[places], config.value_clip)
+        return loss * batch.sampled[places]
 
     return _update(critic, batch, config.minibatches, token_loss)
 
 
 def update_actor(
-    actor: Learner, batch: Batch, advantages: Tensor, reference_logprobs: Tensor | None, config: RprConfig
+    actor: Learner,
+    batch: Batch,
+    advantages: Tensor,
+    reference_logprobs: Tensor | None,
+    config: RprConfig,
+    teacher_logprobs: Tensor | None = None,
 ) -> ActorUpdate:
-    # With one minibatch the weights are still the step's first, so the training pass itself gives logp_old.
-    known = None if config.minibatches == 1 else batch.predict(lambda pack: actor.model(pack)[0])
+    # With one update the weights are still the step's first, so the training pass itself gives logp_old.
+    known = None if config.minibatches * config.epochs == 1 else batch.predict(lambda pack: actor.model(pack)[0])
+    likelihood = _likelihood_weights(batch, config)
     policy_loss, seen = Plugin(config.loss, LOSSES, "loss", LOSS), advantages.new_zeros(3, len(advantages))
 
     def token_loss(pack: Pack, places: Tensor) -> Tensor:
@@ -77,12 +90,28 @@ def update_actor(
             sampled = batch.sampler_logprobs[places]
             masked = has_moved_too_far(logprobs, sampled, advantages[places], config.trust_region or 1.0)
             seen[:, places] = torch.stack([old, entropy, clipped | masked])
-        loss = loss * importance_weights(old, sampled, config.importance_cap).masked_fill(masked, 0)
+        weights = importance_weights(old, sampled, config.importance_cap)
+        loss = loss * weights.masked_fill(masked, 0)
+        if config.distillation and teacher_logprobs is not None:  # the reverse KL's gradient is a policy gradient
+            distilled = ppo(logprobs, old, teacher_logprobs[places] - old, config=config)
+            loss = loss + config.distillation.weight * weights * distilled
         if reference_logprobs is not None:
             loss = loss + config.kl_coef * kl_estimate(logprobs, reference_logprobs[places])
-        return loss
+        return loss * batch.sampled[places] - likelihood[places] * logprobs
 
-    update = _update(actor, batch, config.minibatches, token_loss)
+    update = _update(actor, batch, config.minibatches, token_loss, config.epochs)
     old, entropy, clipped = batch.ranks.sum(seen)
-    kl = None if reference_logprobs is None else float(kl_estimate(old, reference_logprobs).mean())
-    return ActorUpdate(update, old, float(entropy.mean()), float(clipped.mean()), kl)
+    kl = None if reference_logprobs is None else mean_over(batch.sampled, kl_estimate(old, reference_logprobs))
+    return ActorUpdate(update, old, mean_over(batch.sampled, entropy), mean_over(batch.sampled, clipped), kl)
+
+
+def mean_over(chosen: Tensor, values: Tensor) -> float:
+    """Both are [tokens]. It is 0 if no token is chosen."""
+    return float(values[chosen].mean()) if chosen.any() else 0.0
+
+
+def _likelihood_weights(batch: Batch, config: RprConfig) -> Tensor:
+    """[tokens] The weight of each token's negative log-likelihood: for being forced, or for being in a pass."""
+    passed = torch.tensor([episode.trajectory.verdict.success for episode in batch.episodes])
+    earned = config.success_weight * passed.repeat_interleave(torch.tensor(batch.lengths)).to(batch.sampled.device)
+    return earned.where(batch.sampled, config.guidance.weight if config.guidance else 0.0)

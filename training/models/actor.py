@@ -114,6 +114,27 @@ def load_adapted(name: str, hardware: Hardware, config: ModelConfig, seed: int =
     return model
 
 
+def load_teacher(name: str, hardware: Hardware) -> PreTrainedModel:
+    """A frozen model that scores the policy's tokens."""
+    with loading_split(hardware):
+        model = load_model(name, hardware.dtype)
+    enable_packing(text_backbone(_place(model, hardware, name)), hardware.parallel.sequence_parallel)
+    return model.requires_grad_(False)
+
+
+def check_teacher(name: str, policy: str, key: str) -> None:
+    """Each of the policy's ids must mean the same token to the teacher."""
+    try:
+        theirs = load_tokenizer(name).get_vocab()
+    except UserError as error:
+        raise UserError(f"{key}: {str(error).removeprefix('model.name: ')}") from error
+    if different := load_tokenizer(policy).get_vocab().items() - theirs.items():
+        raise UserError(
+            f"{key}: {name} has another tokenizer than the policy ({len(different):,} tokens differ); choose a teacher "
+            "of the policy's family, or let this one play in RSR with discovery.teacher"
+        )
+
+
 def write_actor(weights: Weights, tokenizer: PreTrainedTokenizerBase, folder: Path, record: dict[str, Any]) -> None:
     """`record` is what `termrise eval` reads, such as the recipe keys under which it runs the model."""
     weights.save(folder)

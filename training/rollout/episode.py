@@ -15,6 +15,8 @@ from ...envs.trajectory import Trajectory
 from ..prefixes import shared_length
 
 SpanKind = Literal["prompt", "scaffolding", "reply", "inserted", "observation"]
+FORCED = -1
+"""The version of a reply's token that no weights sampled. Its log-prob is stored as 0."""
 T = TypeVar("T")
 _TRAJECTORY = TypeAdapter(Trajectory)
 

@@ -68,7 +68,7 @@ async def run_episode(
         Trajectory(task.name, task.family, instruction, name, tuple(agent.turns), stop, verdict, agent.system),
         opening="" if agent.opening == instruction else agent.opening,
         wrappers=tuple(map(str, task.wrappers)),
-        privileged=uses_reference(task),
+        privileged=scaffold.privileged or uses_reference(task),
         harness=harness.name if config.harness or not harness.is_own_loop else "",
     )
     return Episode(trajectory, chat.segments, call_order=chat.call_order)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 THINK, END_THINK = "<think>", "</think>"
@@ -13,6 +13,8 @@ Tool = Mapping[str, Any]  # in OpenAI's form
 class Sampling:
     temperature: float
     top_p: float = 1.0
+    forced: tuple[tuple[int, ...], ...] = field(default=(), repr=False)
+    """The ids with which each of an episode's first replies starts, or of which it consists."""
 
 
 @dataclass(frozen=True)

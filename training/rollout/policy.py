@@ -8,7 +8,7 @@ import numpy as np
 
 from ...envs.seeds import derive_seed
 from .calls import CallReader
-from .episode import Segment, Span
+from .episode import FORCED, Segment, Span
 from .messages import Message, Reply, ReplyShape, Sampling
 from .sampler import Request, Sampler
 from .template import ChatTemplate
@@ -58,6 +58,7 @@ class _TokenChat:
         self._policy, self._template, self._sampling, self._seed = policy, policy.template, sampling, seed
         self._transcript = Transcript(policy.template)
         self._requests = self.used_tokens = 0
+        self._forced = iter(sampling.forced)
 
     @property
     def segments(self) -> tuple[Segment, ...]:
@@ -75,10 +76,15 @@ class _TokenChat:
         room = min(shape.max_tokens, self._policy.max_context_tokens - len(ids))
         if room < shape.min_tokens:
             return None
-        stop_ids = template.end_ids | template.newline_ids if shape.one_line else template.end_ids
-        opened = template.channels.is_open(rendered)
+        stop_ids, opened = template.stop_ids(shape), template.channels.is_open(rendered)
         budget = shape.max_thinking_tokens or template.config.max_thinking_tokens or room
-        spans = await self._within_budget(ids, room, budget, stop_ids, opened)
+        if forced := list(next(self._forced, ())[:room]):
+            spans = [_forced(forced)]
+            if forced[-1] not in stop_ids and len(forced) < room:
+                reasoning_on = template.channels.is_reasoning(template.decode(forced), opened)
+                spans += await self._within_budget(ids + forced, room - len(forced), budget, stop_ids, reasoning_on)
+        else:
+            spans = await self._within_budget(ids, room, budget, stop_ids, opened)
 
         tokens = _ids(spans)
         self.used_tokens = len(ids) + len(tokens)
@@ -117,3 +123,7 @@ class _TokenChat:
 
 def _ids(spans: Sequence[Span]) -> list[int]:
     return np.concatenate([span.ids for span in spans]).tolist() if spans else []
+
+
+def _forced(ids: list[int]) -> Span:
+    return Span("reply", np.array(ids, np.int32), np.zeros(len(ids), np.float32), np.full(len(ids), FORCED, np.int32))

@@ -14,6 +14,8 @@ class Scaffold:
     name = "plain"
     finish = "exit"
     """The protocol's word for claiming completion."""
+    privileged = False
+    """Whether its help comes from the task's reference solution."""
 
     def __init__(self, hints: Sequence[str] = ()) -> None:
         self.hints = hints
@@ -81,6 +83,16 @@ class StateMachine(Scaffold):
     @property
     def _finished(self) -> bool:
         return self._at == len(self._states) - 1
+
+
+class GuidedStart(Scaffold):
+    """It adds no words, and only marks an episode whose first tokens are forced."""
+
+    name = "guided-start"
+
+    def __init__(self, privileged: bool) -> None:
+        super().__init__()
+        self.privileged = privileged
 
 
 SCAFFOLDS: dict[str, type[Scaffold]] = {scaffold.name: scaffold for scaffold in (Scaffold, StateMachine, Retry)}

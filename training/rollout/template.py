@@ -17,7 +17,7 @@ from ...configs.schema import RolloutConfig
 from .call_style import CallStyle, Entry, find_call_style
 from .channels import find_channels
 from .episode import Span, SpanKind
-from .messages import Message, Tool, ToolCall
+from .messages import Message, ReplyShape, Tool, ToolCall
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -94,6 +94,9 @@ class ChatTemplate:
         """The token with which a model would end it."""
         after_call = _any_of(self._ends).search(self.call_style.after_call) if reply.calls else None
         return self._ends[after_call[0]] if after_call else self.end_id
+
+    def stop_ids(self, shape: ReplyShape) -> frozenset[int]:
+        return self.end_ids | self.newline_ids if shape.one_line else self.end_ids
 
     def encode(self, rendered: str, kind: SpanKind) -> list[Span]:
         pieces = enumerate(re.split(f"[{OPEN}{CLOSE}]", rendered))

@@ -180,3 +180,12 @@ class Checksums(Record):
     """checksums.json: by file name, the CRC-32 of a folder's files."""
 
     crc32: dict[str, int]
+
+
+class FamiliesRecord(Record):
+    """A row of families.jsonl, for one step of RPR. The counts are of unguided episodes, by family."""
+
+    attempts: dict[str, int]
+    passes: dict[str, int]
+    help: dict[str, float]
+    """The mean share of a solution that is forced, over the family's tasks that have been guided in this stage."""

@@ -24,7 +24,7 @@ from ...envs.tasks.task import Split, Task
 from ..data.gating import Gating
 from ..data.intake import open_tasks
 from ..evaluation.evaluate import Suites
-from ..models.actor import check_kernels, check_routing, load_config
+from ..models.actor import check_kernels, check_routing, check_teacher, load_config
 from ..models.architecture import enable_packing
 from ..models.hardware import Hardware
 from ..models.revision import keep_commit
@@ -98,6 +98,9 @@ def _check_model(recipe: Recipe, hardware: Hardware) -> None:
     check_kernels(recipe.model.source, hardware)
     if any(isinstance(stage, RprConfig) for stage in recipe.stages):
         check_routing(recipe.model, hardware)
+    for index, stage in enumerate(recipe.stages):
+        if isinstance(stage, RprConfig) and stage.distillation:
+            check_teacher(stage.distillation.teacher, recipe.model.source, f"stages[{index}].distillation.teacher")
     if (size := recipe.parallel.sequence_parallel) > 1:
         check_sequence_groups(recipe, hardware.ranks.size)
         with torch.device("meta"):

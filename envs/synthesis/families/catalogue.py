@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+from .broad_skills import BROAD_SKILLS
+from .skills import SKILLS
+
 
 class FamilyStep(NamedTuple):
     scenario: str
@@ -45,4 +48,7 @@ HELD_OUT: dict[str, tuple[FamilyStep, ...]] = {
     "noted-rename": (FamilyStep("noted", "rename"),),
     "configured-compress": (FamilyStep("configured", "compress"),),
 }
+# Only for training, so that the families above stay the yardstick.
+BROAD: dict[str, tuple[FamilyStep, ...]] = {f"broad-{name}": (FamilyStep("named", name),) for name in BROAD_SKILLS}
 FAMILIES = TRAINED | HELD_OUT
+ALL_SKILLS = SKILLS | BROAD_SKILLS

@@ -7,9 +7,8 @@ from pathlib import Path
 import jinja2
 
 from ...tasks.write import Draft, File
-from .catalogue import FamilyStep
+from .catalogue import ALL_SKILLS, FamilyStep
 from .scenarios import SCENARIOS
-from .skills import SKILLS
 from .world import FileCheck, World
 
 VERIFIER_SCRIPT = jinja2.Template(
@@ -26,7 +25,7 @@ def compose(family: str, steps: Sequence[FamilyStep], seed: int, unseen_phrasing
     sentences, commands, hints = list[str](), list[str](), list[str | None]()
     must_read = False
     for step in steps:
-        scenario, skill = SCENARIOS[step.scenario], SKILLS[step.skill]
+        scenario, skill = SCENARIOS[step.scenario], ALL_SKILLS[step.skill]
         situation = scenario.arrange(world, skill.needs)
         work = skill.apply(world, situation.subject)
         world.subjects.append(situation.subject)
@@ -45,7 +44,7 @@ def compose(family: str, steps: Sequence[FamilyStep], seed: int, unseen_phrasing
         "seed": seed,
         "steps": [list(step) for step in steps],
         "tags": ["multi-turn" if must_read else "one-turn"],
-        "hints": hints,
+        "hints": hints if all(hints) else [],
     }
     return Draft(f"{family}-{seed:08x}", " ".join(sentences), metadata, _files(world, commands))
 

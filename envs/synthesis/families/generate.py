@@ -8,7 +8,7 @@ from ...seeds import derive_seed
 from ...tasks.task import Split
 from ...tasks.write import Draft
 from ...words import names_nothing
-from .catalogue import FAMILIES, HELD_OUT, TRAINED
+from .catalogue import BROAD, FAMILIES, HELD_OUT, TRAINED
 from .compose import compose
 
 _SHARES: tuple[Split, ...] = ("train", "train", "train", "train", "validation", "test")
@@ -16,7 +16,15 @@ _SHARES: tuple[Split, ...] = ("train", "train", "train", "train", "validation", 
 
 def generate(count: int, seed: int, split: Split | None = None, families: Sequence[str] = ()) -> Iterator[Draft]:
     """`count` tasks, taking the families in turn. With no split, from all of the families."""
-    chosen = choose_families(split, families)
+    return _in_turn(count, seed, split, choose_families(split, families))
+
+
+def generate_broad(count: int, seed: int) -> Iterator[Draft]:
+    """Training tasks of the broad families."""
+    return _in_turn(count, seed, "train", list(BROAD))
+
+
+def _in_turn(count: int, seed: int, split: Split | None, chosen: Sequence[str]) -> Iterator[Draft]:
     streams = itertools.cycle([_instances(family, seed, split) for family in chosen])
     return (next(stream) for stream in itertools.islice(streams, count))
 
@@ -33,9 +41,9 @@ def choose_families(split: Split | None, wanted: Sequence[str]) -> list[str]:
 
 def _instances(family: str, seed: int, split: Split | None) -> Iterator[Draft]:
     """An instruction's hash decides its split, so no seed can put one instruction on both sides."""
-    names = set()
+    names, steps = set(), (FAMILIES | BROAD)[family]
     for attempt in itertools.count():
-        draft = compose(family, FAMILIES[family], derive_seed(seed, family, split, attempt), split == "unseen_phrasing")
+        draft = compose(family, steps, derive_seed(seed, family, split, attempt), split == "unseen_phrasing")
         if draft.name not in names and (split not in _SHARES or _split_of(draft) == split):
             names.add(draft.name)
             yield draft

@@ -27,7 +27,9 @@ _NEEDS_LINES = {"sort", "match", "count", "head", "compress"}
 
 
 def grown(steps: Steps, direction: Direction) -> list[tuple[int, Steps]]:
-    """Each sequence that works, with the place of its edit."""
+    """Each sequence that works, with the place of its edit. The broad families' skills are on no ladder."""
+    if any(step.skill not in SKILLS for step in steps):
+        return []
     edits = {"length": _longer, "scenario": _other_scenario, "skill": _other_skill}[direction](steps)
     return [(place, new) for place, new in edits if _works(new) and not (set(new) - set(steps)) & _UNSEEN]
 

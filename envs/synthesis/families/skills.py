@@ -37,12 +37,12 @@ def _skill(needs: Kind, hint: str, *phrasings: str) -> Callable[[_Apply], _Apply
     return register
 
 
-def _result(world: World, path: str, lines: tuple[str, ...]) -> Subject:
+def leaves(world: World, path: str, lines: tuple[str, ...]) -> Subject:
     world.expect(path, FileCheck(f"{path} has the right text", holds(path, lines)))
     return Subject(path, lines)
 
 
-def _gone(world: World, path: str, secondary: bool = False) -> None:
+def gone(world: World, path: str, secondary: bool = False) -> None:
     world.expect(path, FileCheck(f"{path} is gone", f"[ ! -e {path} ]", secondary))
 
 
@@ -55,7 +55,7 @@ def _gone(world: World, path: str, secondary: bool = False) -> None:
     "I need {file} to exist, with no content.",
 )
 def create(world: World, file: Subject) -> Work:
-    return Work(f"touch {file.path}", result=_result(world, file.path, ()))
+    return Work(f"touch {file.path}", result=leaves(world, file.path, ()))
 
 
 @_skill(
@@ -81,7 +81,7 @@ def folder(world: World, file: Subject) -> Work:
 )
 def write(world: World, file: Subject) -> Work:
     word = world.word()
-    return Work(f"echo {word} > {file.path}", {"word": word}, _result(world, file.path, (word,)))
+    return Work(f"echo {word} > {file.path}", {"word": word}, leaves(world, file.path, (word,)))
 
 
 @_skill(
@@ -94,7 +94,7 @@ def write(world: World, file: Subject) -> Work:
 )
 def append(world: World, file: Subject) -> Work:
     word = world.word()
-    return Work(f"echo {word} >> {file.path}", {"word": word}, _result(world, file.path, (*file.lines, word)))
+    return Work(f"echo {word} >> {file.path}", {"word": word}, leaves(world, file.path, (*file.lines, word)))
 
 
 @_skill(
@@ -107,7 +107,7 @@ def append(world: World, file: Subject) -> Work:
 )
 def copy(world: World, file: Subject) -> Work:
     out = world.name()
-    return Work(f"cp {file.path} {out}", {"out": out}, _result(world, out, file.lines))
+    return Work(f"cp {file.path} {out}", {"out": out}, leaves(world, out, file.lines))
 
 
 @_skill(
@@ -120,8 +120,8 @@ def copy(world: World, file: Subject) -> Work:
 )
 def rename(world: World, file: Subject) -> Work:
     out = world.name()
-    _gone(world, file.path, secondary=True)
-    return Work(f"mv {file.path} {out}", {"out": out}, _result(world, out, file.lines))
+    gone(world, file.path, secondary=True)
+    return Work(f"mv {file.path} {out}", {"out": out}, leaves(world, out, file.lines))
 
 
 @_skill(
@@ -136,13 +136,13 @@ def move(world: World, file: Subject) -> Work:
     target = world.word()
     world.put(f"{target}/{world.name()}", (world.word(),))
     out = f"{target}/{file.path.rpartition('/')[2]}"
-    _gone(world, file.path, secondary=True)
-    return Work(f"mv {file.path} {target}", {"folder": target}, _result(world, out, file.lines))
+    gone(world, file.path, secondary=True)
+    return Work(f"mv {file.path} {target}", {"folder": target}, leaves(world, out, file.lines))
 
 
 @_skill("text", "rm", "Delete {file}.", "Remove {file}.", "Get rid of {file}.", "Erase {file} from the disk.")
 def delete(world: World, file: Subject) -> Work:
-    _gone(world, file.path)
+    gone(world, file.path)
     return Work(f"rm {file.path}")
 
 
@@ -186,7 +186,7 @@ def count(world: World, file: Subject) -> Work:
 )
 def sort(world: World, file: Subject) -> Work:
     out = world.name()
-    return Work(f"sort {file.path} > {out}", {"out": out}, _result(world, out, tuple(sorted(file.lines))))
+    return Work(f"sort {file.path} > {out}", {"out": out}, leaves(world, out, tuple(sorted(file.lines))))
 
 
 @_skill(
@@ -200,7 +200,7 @@ def sort(world: World, file: Subject) -> Work:
 def match(world: World, file: Subject) -> Work:
     out, word = world.name(), world.rng.choice(file.lines).split()[0]
     found = tuple(line for line in file.lines if word in line)
-    return Work(f"grep {word} {file.path} > {out}", {"word": word, "out": out}, _result(world, out, found))
+    return Work(f"grep {word} {file.path} > {out}", {"word": word, "out": out}, leaves(world, out, found))
 
 
 @_skill(
@@ -213,7 +213,7 @@ def match(world: World, file: Subject) -> Work:
 )
 def head(world: World, file: Subject) -> Work:
     out, n = world.name(), world.rng.randint(2, 3)
-    return Work(f"head -n {n} {file.path} > {out}", {"n": n, "out": out}, _result(world, out, file.lines[:n]))
+    return Work(f"head -n {n} {file.path} > {out}", {"n": n, "out": out}, leaves(world, out, file.lines[:n]))
 
 
 @_skill(
@@ -255,7 +255,7 @@ def compress(world: World, file: Subject) -> Work:
 )
 def extract(world: World, file: Subject) -> Work:
     member, text = file.lines
-    return Work(f"tar -xf {file.path}", result=_result(world, member, (text,)))
+    return Work(f"tar -xf {file.path}", result=leaves(world, member, (text,)))
 
 
 @_skill(
@@ -285,7 +285,7 @@ def stage(world: World, file: Subject) -> Work:
 def total(world: World, file: Subject) -> Work:
     out, amount = world.name(), sum(int(line.split(",")[1]) for line in file.lines[1:])
     command = f"awk -F, 'NR > 1 {{ s += $2 }} END {{ print s }}' {file.path} > {out}"
-    return Work(command, {"out": out}, _result(world, out, (str(amount),)))
+    return Work(command, {"out": out}, leaves(world, out, (str(amount),)))
 
 
 @_skill(
@@ -300,7 +300,7 @@ def lookup(world: World, file: Subject) -> Work:
     out = world.name()
     key, value = world.rng.choice(list(json.loads("\n".join(file.lines)).items()))
     command = f"""grep '"{key}":' {file.path} | cut -d'"' -f4 > {out}"""
-    return Work(command, {"key": key, "out": out}, _result(world, out, (value,)))
+    return Work(command, {"key": key, "out": out}, leaves(world, out, (value,)))
 
 
 @_skill(
@@ -314,4 +314,4 @@ def lookup(world: World, file: Subject) -> Work:
 def repair(world: World, file: Subject) -> Work:
     typo = file.lines[1].split()[0]
     fixed = tuple(line.replace(typo, "echo") for line in file.lines)
-    return Work(f"sed -i 's/{typo}/echo/' {file.path}", result=_result(world, file.path, fixed))
+    return Work(f"sed -i 's/{typo}/echo/' {file.path}", result=leaves(world, file.path, fixed))

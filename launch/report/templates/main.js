@@ -6,6 +6,7 @@ const SECTIONS = [
   ["decisions", "Decisions", "Decisions", decisionsSection],
   ["curves", "Curves", "Training curves", curvesSection],
   ["families", "Families", "Families by stage", familiesSection],
+  ["learning", "Learning", "Families by step of RPR", learningSection],
   ["funnel", "Funnel", "RSR's funnel", funnelSection],
   ["lineages", "Lineages", "Lineages", lineagesSection],
   ["rigging", "Rigging", "Rigging", riggingSection],

@@ -113,6 +113,20 @@ function familiesSection(run) {
     note("Sorted by the last stage. A small n gives a wide interval; point at a cell to see it."));
 }
 
+function learningSection({ learning }) {
+  if (!learning) return null;
+  const { columns, counts, families } = learning, helped = families.some((family) => family.help != null);
+  const cell = ([passes, attempts]) => attempts > 0 && h("td", {
+    class: passes / attempts > 0.68 ? "heat hot" : "heat", style: { "--heat": passes / attempts }, title: `${passes} of ${attempts}`,
+  }, `${Math.round((100 * passes) / attempts)}%`);
+  const steps = columns.map(({ stage, first, last }) => stacked(first < last ? `${first}–${last}` : `${first}`, stage));
+  const rows = families.map(({ name, state, help, cells }) =>
+    [name, state, ...(helped ? [help != null && percent(help)] : []), ...cells.map(cell)]);
+  return card(null, note(`Families: ${counts.map(([state, n]) => `${count(n)} ${state}`).join(", ")}.`),
+    table("Pass rate by family and step", ["family", "state", ...(helped ? ["help left"] : []), ...steps], rows, "heatmap"),
+    note("These are training episodes without a guided start. A state goes by the last quarter of a family's columns. Point at a cell to see its counts."));
+}
+
 function seedsCard(settings) {
   const rows = settings.map((each) => [
     each.name, each.seeds.join(", "), each.rates.map(percent).join(", "),

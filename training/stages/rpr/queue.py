@@ -1,18 +1,22 @@
 """Each step's episodes, started `max_staleness` steps early, so that no token is older than that."""
 
 from collections import deque
+from itertools import groupby
 
 from ....configs.stages import RprConfig
+from ...algorithms.batch import group_of
 from ...rollout.episode import Episode
 from ...rollout.loop import Job
 from ...rollout.messages import Sampling
 from ...rollout.stream import RolloutFuture
 from ...stage import StageContext
+from .guidance import Guidance, is_guided
 
 
 class RolloutQueue:
-    def __init__(self, config: RprConfig, context: StageContext, steps: int) -> None:
-        self._config, self._context, self._steps = config, context, steps
+    def __init__(self, config: RprConfig, context: StageContext, phases: list[str], guidance: Guidance | None) -> None:
+        self._config, self._context, self._phases, self._guidance = config, context, phases, guidance
+        self._steps = len(phases)
         self._drawn: list[list[str]] = []
         self._under_way: deque[tuple[list[Job], RolloutFuture[Episode]]] = deque()
 
@@ -28,6 +32,7 @@ class RolloutQueue:
             if ahead == len(self._drawn):
                 self._drawn.append(self._draw(step + ahead))
             jobs = self._jobs(step + ahead, self._drawn[ahead])
+            jobs += self._guidance.jobs(step + ahead) if self._guidance else ()
             self._under_way.append((jobs, self._context.rollouts.submit(jobs)))
         if (following := step + len(self._drawn)) < self._steps:
             self._context.pool.look_ahead(self._config.tasks_per_step, self._context.seed(following), self._weights())
@@ -35,18 +40,33 @@ class RolloutQueue:
         del self._under_way[0], self._drawn[0]
         return episodes
 
+    def refill(self, step: int, episodes: list[Episode]) -> list[Episode]:
+        """Further episodes: a new task for each whose rollouts all had the same result, which gives no contrast."""
+        context, added, latest = self._context, list[Episode](), episodes
+        for number in range(1, self._config.refills + 1) if self._phases[step] == "ppo" else ():
+            groups = (list(group) for _, group in groupby(latest, group_of))
+            if not (wanted := sum(not is_guided(group[0]) and _all_alike(group) for group in groups)):
+                break
+            names = context.pool.choose(wanted, context.seed(step, "refill", number), self._weights())
+            jobs = self._jobs(step, names, first=number * self._config.tasks_per_step)
+            added += (latest := context.collector.collect(jobs, context.rollouts.submit(jobs)))
+        return added
+
     def cancel(self) -> None:
         while self._under_way:
             self._under_way.pop()[1].cancel()
 
     def _draw(self, step: int) -> list[str]:
-        return self._context.pool.choose(self._config.tasks_per_step, self._context.seed(step), self._weights())
+        guided = self._guidance.choose(step) if self._guidance and self._phases[step] == "ppo" else 0
+        return self._context.pool.choose(
+            self._config.tasks_per_step - guided, self._context.seed(step), self._weights()
+        )
 
     def _weights(self) -> dict[str, float] | None:
         families = self._context.pool.families
         return {family: self._mixedness(family) for family in families} if self._config.favour_mixed else None
 
-    def _jobs(self, step: int, names: list[str]) -> list[Job]:
+    def _jobs(self, step: int, names: list[str], first: int = 0) -> list[Job]:
         config, context = self._config, self._context
         sampling, harness_at = Sampling(config.temperature), context.recipe.rollout.harness_at
         return [  # the rollouts of one task share a harness, so that their rewards can be compared
@@ -56,7 +76,7 @@ class RolloutQueue:
                 sampling,
                 harness=harness_at(step + draw),
             )
-            for draw, name in enumerate(context.pool.admitted(names))
+            for draw, name in enumerate(context.pool.admitted(names), first)
             for attempt in range(config.rollouts_per_task)
         ]
 
@@ -65,3 +85,7 @@ class RolloutQueue:
         passes, attempts = self._context.pool.recent(family)
         rate = (passes + 0.5) / (attempts + 1)
         return rate * (1 - rate)
+
+
+def _all_alike(group: list[Episode]) -> bool:
+    return len({(episode.trajectory.verdict.success, episode.trajectory.verdict.passed) for episode in group}) == 1

@@ -15,6 +15,7 @@ from ...stage import StageContext
 from ...steering.decisions import Cost
 from ..evolve import BackgroundEvolver
 from ..loop import Stateful, TrainLoop
+from .guidance import Guidance
 from .queue import RolloutQueue
 from .rewards import Rewards
 from .step_log import StepLog
@@ -27,20 +28,24 @@ class RprStage:
         self._config, self._context, self._models = config, context, context.models
         self._cold_start = config.critic.cold_start or not context.models.start.critic
         self._phases = config.phases(self._cold_start)
-        self._queue = RolloutQueue(config, context, len(self._phases))
+        self._guidance = Guidance(config, context) if config.guidance else None
+        self._queue = RolloutQueue(config, context, self._phases, self._guidance)
         self._rewards = Rewards(config, context)
-        self._log = StepLog(context)
+        self._log = StepLog(context, self._guidance)
         self._evolver = BackgroundEvolver(context) if context.recipe.pool.evolve_ahead else None
         # Checkpoints store each part's state under these names.
         parts: dict[str, Stateful] = {"drawn": self._queue, "checks": self._rewards.divisors}
         parts |= {"obstructed": self._evolver} if self._evolver else {}
+        parts |= {"guidance": self._guidance} if self._guidance else {}
         self._loop = TrainLoop(context, len(self._phases), on_policy=True, parts=parts)
 
     def step(self, number: int) -> None:
         ppo, log, phase = self._ppo, self._log, self._phases[number]
         played = self._queue.collect(number)
+        played += self._queue.refill(number, played)
+        sound = self._guidance.learn(number, played) if self._guidance else played
         with log.step(phase, played), self._evolving_the_pool(number), self._models.training():
-            if not (episodes := trainable(played, f"{self._context.name}, step {number},")):
+            if not (episodes := trainable(sound, f"{self._context.name}, step {number},")):
                 return
             batch = Batch(episodes, ppo.packer, self._rewards.score(episodes))
             log.add_rewards(batch)
