@@ -37,9 +37,10 @@ _INLINE_BYTES = 1 << 15
 _SETTINGS_FILES = (".pth", ".toml", ".cfg", ".ini", "entry_points.txt")
 _FIND = f"find / -xdev -mindepth 1 -path {_OURS} -prune -o"
 _NEWEST = "read -r _ _ _ _ newest </proc/loadavg"
-# Lists the agent's processes: those newer than the start, without the ones that run this script.
+# Lists the agent's processes: those newer than the start, without the ones that run this script. It starts no
+# program, since one that was still ending would be listed and stopped, and the script's output would never close.
 _AGENTS = f"""first=$(<{_OURS}/first-pid); ours=" "; pid=$$
-while ((pid > 1)); do ours+="$pid "; read -r pid < <(sed 's/.*) . //; s/ .*//' /proc/$pid/stat) || break; done
+while ((pid > 1)) && read -r stat </proc/$pid/stat; do ours+="$pid "; pid=${{stat##*) ? }}; pid=${{pid%% *}}; done
 pids=(); for pid in /proc/[0-9]*; do
   pid=${{pid##*/}}; ((pid > first)) && [[ $ours != *" $pid "* && -e /proc/$pid/exe ]] && pids+=($pid)
 done
