@@ -16,7 +16,8 @@ from .spelled import from_python
 _INJECTED = re.compile(
     r"\s*(?:<(?:command-|local-command-|bash-|environment_context|user_instructions|permissions|turn_aborted|ide_|task-n)"
     r"|Caveat: |# AGENTS\.md |\[Request interrupted|Please continue working on the task|This session is being continued"
-    r"|Please always provide EXACTLY ONE|Here is a demonstration|Here are the answers the other agent|\Z)"
+    r"|Please always provide EXACTLY ONE|Here is a demonstration|Here are the answers the other agent"
+    r"|<session_context>|\Z)"
 )
 _REQUESTS = [
     TERMINUS,
@@ -27,6 +28,7 @@ _REQUESTS = [
     re.compile(r"(?s)\APlease solve this issue: (.*?)\n+You can execute bash commands"),
 ]
 _FOLDER = re.compile(r"(?:\(Current directory: |<cwd>|@[\w.-]+:(?=/\S*[#$]))(/[^\n)<#$]*)")
+_ABSOLUTE = re.compile(r"[/~]|[A-Za-z]:")
 _UPLOADED = re.compile(r"<uploaded_files>\s*(/\S+)\s*</uploaded_files>")
 
 
@@ -75,7 +77,7 @@ def assemble(entries: Iterable[Entry], agent: str) -> Trajectory:
     login = next(filter(None, map(login_on, screens)), "")
     turns = tuple(_turn(reply, login) for reply in replies)
     folders = (call.folder_before or call.folder_after for turn in turns for call in turn.calls)
-    workdir = workdir or "".join(_UPLOADED.findall(opening)[:1]) or next(filter(None, folders), "")
+    workdir = workdir or "".join(_UPLOADED.findall(opening)[:1]) or next(filter(_ABSOLUTE.match, folders), "")
     opening = "" if opening == request else opening
     return Trajectory("", "", request, agent, turns, "claimed", UNGRADED, system, opening, workdir=workdir)
 

@@ -81,7 +81,7 @@ def _entries(value: Any) -> tuple[str, Iterator[Entry]]:
     if isinstance(value, dict) and isinstance(value.get(aider.KEY), str):
         return "aider", aider.read(value[aider.KEY])
     if isinstance(value, dict) and gemini.is_log(value):
-        return "gemini-cli", gemini.read(value["messages"])
+        return "gemini-cli", gemini.read([value, *value["messages"]])
     if isinstance(value, dict) and copilot.is_log(value):
         return "copilot-cli", copilot.read(value["timeline"])
     if chat.messages_in(value):

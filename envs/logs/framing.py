@@ -28,7 +28,8 @@ _REMINDER = re.compile(r"\n*<system-reminder>.*?(?:</system-reminder>\n?|\Z)", r
 _ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _PREAMBLE = re.compile(r"\A(?:OBSERVATION:\n|Observation: |EXECUTION RESULT of \[\w+\]:\n)")
 _FOOTER = re.compile(
-    r"(?:(?:\[The command completed|\[Command finished|<exited) with exit code (?P<code>-?\d+)\.?[\]>]"
+    r"(?:(?:\[The command completed|\[Command finished|<exited|<shellId: \S+ completed)"
+    r" with exit code (?P<code>-?\d+)\.?[\]>]"
     r"|\[(?:Current working directory|Jupyter current working directory): (?P<folder>.*)\]"
     r"|\(Current directory: (?P<directory>.*)\)|^(?:\(\S+\) )?[\w.-]+@[\w.-]+:(?P<prompt>/\S*) ?[#$]"
     r"|(?P<unfinished>\[The command (?:has no new output|timed out).*\])"

@@ -68,18 +68,20 @@ def _lines(text: str) -> Iterator[tuple[str, str]]:
 def _typed(said: str) -> Iterator[Entry]:
     if command := re.fullmatch(r"(?:/run |/test |!)(.+)", said):
         yield Called(None, "bash", {"command": command[1]})
-    elif not (request := re.sub(r"^/(?:code|architect|ask) ", "", said)).startswith("/"):
+    elif not (request := re.sub(r"^/(?:code|architect|ask) ", "", said)).startswith(("/", "<blank>")):
         yield Said("user", request)
 
 
 def _reported(said: str, reply: str) -> Iterator[Entry]:
     """Only the edits that Aider reports as applied count, less the blocks that it quotes as having failed."""
     failed = {block[1].strip() for block in _BLOCK.finditer(said)}
+    paths = re.findall(r"(?m)^Applied edit to (.+)", said)
     for line in said.split("\n"):
         if (added := re.fullmatch(r"Added (\S+) to the chat\.?", line)) and f"empty file {added[1]}" not in said:
             yield from _call("glob", {}, added[1])
         elif applied := re.fullmatch(r"Applied edit to (.+)", line):
-            edits = [edit for edit in _edits(reply, applied[1]) if edit[2].get("old_string", "").strip() not in failed]
+            written = _edits(reply, applied[1], paths)
+            edits = [edit for edit in written if edit[2].get("old_string", "").strip() not in failed]
             for path, tool, arguments in edits or [(applied[1], "edit", {})]:
                 yield from _call(tool, {"path": path, **arguments}, "Applied.")
         elif running := re.fullmatch(r"Running (.+)", line):
@@ -91,11 +93,11 @@ def _call(tool: str, arguments: dict[str, str], output: str) -> Iterator[Entry]:
     yield Answered("aider", output)
 
 
-def _edits(reply: str, path: str) -> Iterator[_Edit]:
+def _edits(reply: str, path: str, paths: list[str]) -> Iterator[_Edit]:
     """Those of the file, in any of the three forms: blocks to search and replace, a diff, or its whole text."""
     named, end = "", 0
     for block in _BLOCK.finditer(reply):
-        named, end = _name_at_end(reply[end : block.start()]) or named, block.end()
+        named, end = _name_at_end(reply[end : block.start()], paths) or named, block.end()
         if named == path and block[1].strip():
             yield path, "edit", {"old_string": block[1], "new_string": block[2]}
         elif named == path:
@@ -106,12 +108,13 @@ def _edits(reply: str, path: str) -> Iterator[_Edit]:
             for rows in (hunk.splitlines(keepends=True) for hunk in hunks if name.strip() == path):
                 old, new = ("".join(row[1:] or "\n" for row in rows if row[0] != other) for other in "+-")
                 yield path, "edit", {"old_string": old, "new_string": new}
-        if _name_at_end(reply[: block.start()]) == path and not block[2].startswith("--- "):
+        if _name_at_end(reply[: block.start()], paths) == path and not block[2].startswith("--- "):
             yield path, "write", {"content": block[2]}
 
 
-def _name_at_end(text: str) -> str:
+def _name_at_end(text: str, paths: list[str]) -> str:
+    """A line with a space is prose, unless it is one of the `paths`."""
     lines = [
         line.strip("#*`: ") for line in text[-500:].split("\n") if line.strip() and not re.match("```|</?\\w+>", line)
     ]
-    return lines[-1] if lines and " " not in lines[-1] else ""
+    return lines[-1] if lines and (" " not in lines[-1] or lines[-1] in paths) else ""

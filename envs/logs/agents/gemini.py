@@ -1,7 +1,9 @@
 """A Gemini CLI session: one record a line, or in earlier versions one document with `messages`."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from hashlib import sha256
+from pathlib import PurePosixPath
 from typing import Any
 
 from pydantic import BaseModel
@@ -10,7 +12,9 @@ from ..content import Words, validated
 from ..entries import Answered, Called, Entry, Said, Started
 
 _KINDS = ("user", "gemini", "info", "warning", "error")
+_PATHS = ("file_path", "absolute_path", "dir_path", "path")
 _ATTACHED = "\n--- Content from referenced files ---"
+_WRAPPED = re.compile(r"\A<untrusted_context>\n(.*)\n</untrusted_context>\Z", re.DOTALL)
 
 
 class _ToolCall(BaseModel):
@@ -51,6 +55,8 @@ def read(events: list[Any]) -> Iterator[Entry]:
             messages = dict(list(messages.items())[: list(messages).index(first)])
         elif "type" in event:
             messages[str(event.get("id"))] = validated(_Message, event)
+    calls = (call for message in messages.values() for call in message.toolCalls)
+    yield from _project(calls, next((event.get("projectHash") for event in events if isinstance(event, dict)), None))
     for message in messages.values():
         if message.type == "user":
             yield Said("user", message.content.partition(_ATTACHED)[0])
@@ -59,19 +65,26 @@ def read(events: list[Any]) -> Iterator[Entry]:
             yield from (entry for call in message.toolCalls for entry in _entries(call))
 
 
+def _project(calls: Iterable[_ToolCall], hashed: object) -> Iterator[Started]:
+    """The log names the project's folder only by the hash of its path."""
+    paths = {PurePosixPath(str(call.args.get(key))) for call in calls for key in _PATHS}
+    folders = {str(folder) for path in paths for folder in (path, *path.parents)}
+    return (Started(folder) for folder in folders if sha256(folder.encode(errors="replace")).hexdigest() == hashed)
+
+
 def _entries(call: _ToolCall) -> Iterator[Entry]:
     shown = call.resultDisplay if isinstance(call.resultDisplay, dict) else {}
     given, whole = f"/{call.args.get('file_path')}", str(shown.get("filePath"))
-    if whole.endswith(given):  # nothing else in the log names the project's folder
+    if whole.endswith(given):
         yield Started(whole.removesuffix(given))
     several = call.args.get("allow_multiple") or call.args.get("expected_replacements", 1) != 1
     folder = {"directory": call.args["dir_path"]} if "dir_path" in call.args else {}
     if call.name == "run_shell_command" and call.status == "cancelled":
         return
-    yield Called(call.id, call.name, {**call.args, **folder, "replace_all": bool(several)})
+    yield Called(call.id, call.name, {**call.args, **folder, "replace_all": bool(several)}, ".")
     answers = (part["functionResponse"] for part in call.result or () if isinstance(part.get("functionResponse"), dict))
     response: Any = next((each["response"] for each in answers if isinstance(each.get("response"), dict)), {})
-    text = str(response.get("output", response.get("error", "")))
+    text = _WRAPPED.sub(r"\1", str(response.get("output", response.get("error", ""))))
     if call.status != "success" or "error" in response:
         yield Answered(call.id, text, 1)
     elif "output" in response and not re.match(r"<tool_output_masked>|Binary content of type|Cannot display", text):

@@ -24,6 +24,7 @@ _FAILURE = re.compile(
     r"|(?:Warning: )?File (?:\S+ )?(?:not found|does not exist|already exists)|No file open|Usage: |Traceback"
     r"|Your edit was not applied|Found \d+ occurrences|The string .* was not found)"
 )
+_UNREAD = re.compile(r"(?!\d).*(?:no such file|permission denied|is a directory).*", re.IGNORECASE)
 _WINDOW = re.compile(r"^\[File: (.+?) \((\d{1,9}) lines total(?: after edit)?\)\]$", re.MULTILINE)
 _WINDOW_ROW = re.compile(r"(\d{1,9})[:|](.*)", re.DOTALL)
 _ROW = re.compile(r" *(\d{1,9})(?:[\t→]|$)(.*)", re.DOTALL)
@@ -94,7 +95,7 @@ def _view(call: Call, path: str, output: ExpectedOutput, locate: Locate) -> Iter
         yield Named(path, "folder")
         yield from read_paths([row for row in output.lines() if row.startswith("/")], locate)
         return
-    if call.output is None:
+    if call.output is None or (not call.details.get("unnumbered") and _UNREAD.fullmatch(output.text.strip())):
         return
     yield Named(path, "file")
     file = call.details.get("file")
@@ -109,7 +110,7 @@ def _view(call: Call, path: str, output: ExpectedOutput, locate: Locate) -> Iter
         return
     lines, span = _numbered(output.lines()), call.arguments.get("view_range") or ()
     if call.tool.lower() not in _EDITORS and call.tool != "Read":  # those two always number the lines
-        lines = {} if call.details.get("unnumbered") else _numbering(output.lines())
+        lines = {} if call.details.get("unnumbered") else _numbering(output.lines(), path, len(call.arguments) > 1)
         if not lines:
             yield Seen(path, _unnumbered(call, output))
             return
@@ -130,12 +131,14 @@ def _view(call: Call, path: str, output: ExpectedOutput, locate: Locate) -> Iter
         yield Seen(path, replace(Text.of(output.text), exact=False))
 
 
-def _numbering(rows: list[str]) -> dict[int, str]:
+def _numbering(rows: list[str], path: str, may_skip: bool) -> dict[int, str]:
     """The lines by number, if a viewer numbered them: all but a frame of two, without a gap."""
+    opening = rf"[\d\s<(\[`=-]|L\d|$|.*(?:{re.escape(path.rpartition('/')[2])}|\b[Ll]ines\b)"
     for pattern in (_ROW, _OTHER_ROW):
         lines = _numbered(rows, pattern)
-        framed = len(lines) == len(rows) or (len(lines) >= len(rows) - 2 and not re.match(r"\w+[\t|]", rows[0]))
-        if framed and any(lines.values()) and list(lines) == list(range(min(lines), min(lines) + len(lines))):
+        framed = len(lines) == len(rows) or (len(lines) >= len(rows) - 2 and re.match(opening, rows[0]))
+        first = min(lines, default=1) if may_skip else 1
+        if framed and any(lines.values()) and list(lines) == list(range(first, first + len(lines))):
             return lines
     return {}
 
