@@ -7,9 +7,11 @@ import tomllib
 import pytest
 
 from scripted import read_lines, scripted_author, solving, writing
+from termrise.configs.errors import Outage
 from termrise.configs.loader import load_recipe
-from termrise.envs.gate.gate import play
+from termrise.envs.gate.gate import ValidationResult, play
 from termrise.envs.llm.client import open_author
+from termrise.envs.synthesis.reconstruct.dropped import NO_ANSWER
 from termrise.envs.synthesis.reconstruct.from_log import UNDECIDED
 from termrise.envs.synthesis.reconstruct.options import MODES, Options
 from termrise.envs.synthesis.reconstruct.pairing import nearest
@@ -139,6 +141,39 @@ def test_with_no_author_a_task_is_made_only_if_its_request_decides_the_checks(ru
     assert [each["reason"] for each in outcomes.values()] == [UNDECIDED] * len(open_ended) + [""] * len(decided)
     tasks = read_tasks([tmp_path / "out"])[0]
     assert [passes(task, other) for task, (*_, other) in zip(tasks, decided, strict=True)] == [True] * len(decided)
+
+
+@pytest.mark.parametrize(
+    ("request_", "command", "reason"),
+    [
+        ("Compress a.txt.", "gzip a.txt", UNDECIDED),
+        ('Write "red" or "blue" to c.md.', "echo red > c.md", UNDECIDED),
+        ("Delete the larger of a.txt and b.txt.", "rm a.txt", UNDECIDED),
+        ("Delete the stale .log files.", "rm logs/x.log", UNDECIDED),
+        ("Delete the junk in logs.", "rm logs/x.log", UNDECIDED),
+        ("Delete the .log files.", "rm logs/*.log", ""),
+        ("Delete the folder logs.", "rm -r logs", ""),
+    ],
+)
+def test_a_request_that_leaves_the_files_or_the_format_open_needs_an_author(request_, command, reason, run):
+    look = ("find . -type f | sort", "./a.txt\n./b.txt\n./logs/x.log\n./logs/y.log\n")
+    assert run({"a": chat(request_, look, (command, ""))})["a"]["reason"] == reason
+
+
+@pytest.mark.parametrize("place", ["environment.open_attempt", "builder.gate"])
+def test_a_log_is_tried_again_after_an_outage(place, run, monkeypatch):
+    def down(*_):
+        raise Outage("the host has a full disk")
+
+    async def transient(task, _):
+        return ValidationResult(task.name, False, "the host has a full disk", transient=True)
+
+    logs = {"a": chat('Write "Hi" to hi.txt.', ("echo Hi > hi.txt", ""))}
+    with monkeypatch.context() as patch:
+        patch.setattr(f"termrise.envs.synthesis.reconstruct.{place}", transient if "gate" in place else down)
+        assert run(logs)["a"]["reason"] == NO_ANSWER
+    again = run(logs)["a"]
+    assert (again["tasks"], again["reason"]) == (["a-log"], "")
 
 
 WORK = {

@@ -93,7 +93,7 @@ class TaskBuilder:
         trail["reached"] = "faithful"
         await self._admit(env, await task_from_log(env, f"{name}-log", effect), name, "log", fidelity.score)
         self.ledger.enter_mode(name, "log")
-        self.ledger.update(name, reached="gated", final=True)
+        self.ledger.update(name, reached="gated", reason="", detail="", final=True)
 
     async def _with_author(self, env: WorkspaceEnvironment, name: str, trail: dict[str, str]) -> None:
         env = await complete(env, self._agent(name))
@@ -157,11 +157,15 @@ class TaskBuilder:
         with tempfile.TemporaryDirectory() as folder:
             try:
                 task = await env.write(draft, Path(folder))
+            except Outage:
+                raise
             except (UserError, SandboxError) as error:
                 raise Dropped("the gate rejects it", str(error)) from error
             if why := self.held_out.overlap.of_task(task):
                 raise Dropped("it overlaps an evaluation task", why)
-            if not (admission := await gate(task, self.config)).ok:
+            if (admission := await gate(task, self.config)).transient:
+                raise Outage(admission.reason)
+            if not admission.ok:
                 raise Dropped("the gate rejects it", admission.reason)
         write_task(draft, self.out)
 

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from .replay.workspace import Workspace, relative
@@ -14,7 +14,11 @@ _SWAP = re.compile(
     rf"{_LITERAL}[.,;]?(?:\s|$)",
     re.IGNORECASE,
 )
-_CHOICE = re.compile(r"\b(?:such as|for (?:example|instance)|e\.g|something|like|or similar|at least|either)\b", re.I)
+_CHOICE = re.compile(
+    r"(?<![\w./-])(?:such as|for (?:example|instance)|e\.g|something|like|or|one of|at least|either"
+    r"|(?:larg|bigg|small|old|new)e(?:r|st))(?![\w/-]|\.\w)",
+    re.IGNORECASE,
+)
 _PROGRAM = re.compile(r"\b(?:script|program|function|prints?|outputs?|includes?|mentions?|about|starts?|ends)\b", re.I)
 _DICTATES = r"(?:write|put|append|add|containing|contains?|holding|holds?|says?|content|text|line|word)s?:?"
 
@@ -24,6 +28,7 @@ class Request:
     workspace: Workspace
     before: Mapping[str, str]
     """What was at each path, as describe.sh names it."""
+    changed: Sequence[str]
 
     def says(self, words: str) -> bool:
         return bool(re.search(rf"\b(?:{words})\b", self.workspace.request, re.IGNORECASE))
@@ -60,17 +65,29 @@ class Request:
             namesakes = [
                 other for other in self.before if other.endswith(f"/{name}") and self.before[other] != "absent"
             ]
-            every = re.search(rf"(?<![\w.])\*?{re.escape(posixpath.splitext(name)[1] or '/')}\b", request)
+            suffix = re.escape(posixpath.splitext(name)[1] or "/")
+            every = re.search(rf"(?<![\w.])\*?{suffix}\b", request) and self._all_changed(f".*{suffix}$")
             named = _names(request, name) and (len(namesakes) == 1 or self._spells(path))
             inside = folder != self.workspace.root and folder in self.before and self._identifies(folder)
+            inside = inside and self._all_changed(re.escape(f"{folder}/"))
             return bool(
                 named or every or self._is_pointed_to(name) or (inside and self.says("delete|remove|move|rename"))
             )
         packed = path.removesuffix(".gz") if path.endswith(".gz") else f"{path}.gz"
+        if path.endswith(".gz") and not self.says(r"gz\w*"):
+            return False
         kin = (
             other for other in self.before if other == packed or (other.endswith(f"/{name}") and self._spells(folder))
         )
         return self._spells(path) or any(self.before[other] != "absent" and self._identifies(other) for other in kin)
+
+    def _all_changed(self, pattern: str) -> bool:
+        """Whether the work took in every such file. If it picked some, the request does not say which."""
+        names = {posixpath.basename(path).removesuffix(".gz") for path in self.changed}
+        files = (
+            path for path, content in self.before.items() if content.startswith("file") and re.match(pattern, path)
+        )
+        return all(posixpath.basename(path).removesuffix(".gz") in names for path in files)
 
     def _spells(self, path: str) -> bool:
         parts = relative(path, self.workspace.root).strip("/").split("/")

@@ -127,6 +127,8 @@ class WorkspaceEnvironment:
                     for script in scripts:
                         await session.play(script)
                     yield session
+        except Outage:
+            raise
         except (UserError, SandboxError) as error:
             raise Dropped("no sandbox can run it", str(error)) from error
 

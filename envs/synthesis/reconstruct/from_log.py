@@ -50,7 +50,7 @@ async def task_from_log(env: WorkspaceEnvironment, name: str, replayed: States) 
     wanted = [path for path in changed if not _is_scratch(path, before[path][0], workspace.request)] or changed
     if not any(after[path] == replayed[path] for path in wanted):
         raise Dropped("its commands leave nothing to check")
-    request = Request(workspace, {path: content for path, (content, _) in before.items()})
+    request = Request(workspace, {path: content for path, (content, _) in before.items()}, changed)
     # Whether the original of a packed or unpacked file stays is the solver's choice.
     originals = {other for path in wanted if before[path][0] == "absent" for other in (f"{path}.gz", path[:-3])}
     originals = {path for path in originals if f"{path}.gz" in wanted or path.endswith(".gz")}
