@@ -18,6 +18,7 @@ from termrise.envs.logs.rows import Row
 from termrise.envs.logs.write_atif import to_atif
 from termrise.envs.progress import no_progress
 from termrise.envs.synthesis.author.files import overview
+from termrise.envs.synthesis.author.image import inputs_of_other_builds
 from termrise.envs.synthesis.evolve.adopt import _convert
 from termrise.envs.synthesis.evolve.duplicates import Duplicates, sketch_of_change
 from termrise.envs.synthesis.evolve.folder import Evolution, yields
@@ -288,6 +289,18 @@ def test_a_published_image_becomes_the_base_of_a_dockerfile(make_task, tmp_path)
     _convert(make_task({"task.toml": '[environment]\ndocker_image = "org/task:1"\n'}), tmp_path / "copy", on_image=True)
     assert tomllib.loads((tmp_path / "copy/task.toml").read_text()) == {"environment": {}}
     assert (tmp_path / "copy/environment/Dockerfile").read_text() == "FROM org/task:1\n"
+
+
+def test_what_another_build_may_run_is_not_the_authors_to_edit(make_task):
+    built = "FROM debian:bookworm\nCOPY setup.sh /\nRUN bash /setup.sh\nCOPY . /tests\nRUN chmod +x /tests/test.sh\n"
+    separate = {"task.toml": '[verifier]\nenvironment_mode = "separate"\n', "tests/Dockerfile": built}
+    beside = {"environment/docker-compose.yaml": "services: {db: {build: ./db}}"}
+    tasks = [make_task(files, name=f"t{number}") for number, files in enumerate(({}, separate, beside))]
+    assert [list(inputs_of_other_builds(task)) for task in tasks] == [
+        [],
+        ["tests/setup.sh", "tests/setup.sh/*"],
+        ["environment/*"],
+    ]
 
 
 @pytest.mark.integration

@@ -8,14 +8,17 @@ import os
 import re
 import shlex
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
 from ....configs.sandbox import SandboxConfig
 from ....configs.text import read_text
 from ...runtime.engines import docker_problem
 from ...sandbox.contract import FOREIGN_FOLDERS
+from ...tasks.compose import read_compose
 from ...tasks.dockerfile import parse
 from ...tasks.plan import file_commands
+from ...tasks.task import Task
 from .agent import Rejected
 
 OVERLAY, CHANGES = "environment/over-image", "environment/image-changes.txt"
@@ -35,6 +38,21 @@ def can_build(config: SandboxConfig) -> bool:
 def runs_programs(folder: Path) -> bool:
     """Whether the task's own Dockerfile does. Its build context is then not the author's to edit."""
     return any(item.word in ("RUN", "ADD") and not file_commands(item) for item in parse(_own_lines(folder)))
+
+
+def inputs_of_other_builds(task: Task) -> Iterator[str]:
+    """Patterns for the paths that a program may read while a side service or a separate verifier is built."""
+    if (compose := task.environment.compose) and len(read_compose(compose)["services"]) > 1:
+        yield "environment/*"
+    for dockerfile in filter(None, (step.separate.environment.dockerfile for step in task.steps if step.separate)):
+        copied: list[str] = []
+        for item in parse(dockerfile.text):
+            if item.word in ("COPY", "ADD"):
+                copied += (item.as_list or item.rest.split())[:-1]
+            elif item.word == "RUN" and not file_commands(item):
+                for source in ["."] if any("bind" in flag for flag in item.flags) else copied:
+                    path = os.path.relpath(f"{dockerfile.context}/{source}", task.path)
+                    yield from (path, f"{path}/*")
 
 
 def read_changes(folder: Path) -> dict[str, list[str]]:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from pydantic import BaseModel, Field
@@ -14,7 +15,7 @@ from ..author.admission import prove_fair
 from ..author.agent import Author, Rejected
 from ..author.editor import TaskEditor
 from ..author.files import cut, difference, overview
-from ..author.image import CHANGES, OVERLAY, can_build, runs_programs, write_dockerfile
+from ..author.image import CHANGES, OVERLAY, can_build, inputs_of_other_builds, runs_programs, write_dockerfile
 from ..author.running import load
 from .duplicates import sketch_of_change
 from .manifest import copy_task, metadata_of, write_child_manifest
@@ -83,6 +84,7 @@ class Authored:
     async def _modify(self, folder: Path, proposal: Proposal) -> Child:
         source, config, admitted = self.source.task, self.author.sandbox, list[Child]()
         frozen, builds = runs_programs(folder), can_build(config)
+        built_from = sorted(set(inputs_of_other_builds(source)))
         sequence = [[pair.scenario, pair.skill] for pair in proposal.steps]
         metadata = {**descent(self.parent, self.direction), "sequence": sequence, "plan": proposal.plan}
 
@@ -90,6 +92,8 @@ class Authored:
             """The manifest and the build files say what the sandbox is given, so they are not the author's."""
             if path.startswith(f"{OVERLAY}/") or path == CHANGES:
                 return builds or path != CHANGES
+            if any(fnmatchcase(path, pattern) for pattern in built_from):
+                return False
             own = ("instruction.md", "solution/", "tests/", "steps/", *(() if frozen else ("environment/",)))
             return path.startswith(own) and not _BUILD_FILE.search(path) and not within(OVERLAY, path)
 
@@ -115,7 +119,7 @@ class Authored:
         settle()
         tools = TaskEditor(await load(folder, config), config, editable, settle)
         rules = {"frozen": frozen, "can_build": builds, "overlay": OVERLAY, "changes": CHANGES}
-        brief = prompt("evolve/modify", proposal=proposal, **rules)
+        brief = prompt("evolve/modify", proposal=proposal, built_from=built_from, **rules)
         last = await self.author.work(brief, tools, Submission, admit, self.config.repairs, self.config.trials + 1)
         if last.give_up:
             raise Rejected(f"the author gave up its plan: {cut(last.summary, 1000)}")
