@@ -31,13 +31,22 @@ def split_blocks(reply: str, cut: bool = False) -> Iterator[str | Block]:
         yield reply[: opening.start()]
         label, rest = opening["label"].lower(), reply[opening.end() :]
         rest = rest.replace("\r\n", "\n") if opening[0].endswith("\r\n") else rest
-        rest = re.sub(rf"(?m)^{opening['indent']}", "", rest) if opening["indent"] else rest
-        fence = f"{opening['fence']}{opening['fence'][0]}*+"
-        closing = rf"^[ \t]*{fence}[ \t]*\r?$|(?<!`){fence}\s*\Z"
-        end = _script_end(rest, fence, closing, cut) if label in (*SHELLS, "") else re.search(closing, rest, re.M)
-        yield Block(label, rest[: end.start()] if end else rest, bool(end))
-        reply = rest[end.end() :] if end else ""
+        fence, indent = opening["fence"], opening["indent"] or ""
+        block = _read_block(re.sub(rf"(?m)^{indent}", "", rest) if indent else rest, label, fence, cut)
+        own = "\n".join(rest.split("\n")[: block.body.count("\n") + 1]) if block.closed else rest
+        # Unless all its lines have the fence's indent, their spaces are the script's own.
+        if block.closed and re.search(rf"(?m)^(?!{indent})[ \t]*\S.*\n", own):
+            block = written if (written := _read_block(own, label, fence, cut)).closed else block
+        yield block
+        reply = rest[len(own) :]
     yield reply
+
+
+def _read_block(text: str, label: str, opening: str, cut: bool) -> Block:
+    fence = f"{opening}{opening[0]}*+"
+    closing = rf"^[ \t]*{fence}[ \t]*\r?$|(?<!`){fence}\s*\Z"
+    end = _script_end(text, fence, closing, cut) if label in (*SHELLS, "") else re.search(closing, text, re.M)
+    return Block(label, text[: end.start()] if end else text, bool(end))
 
 
 def _script_end(text: str, fence: str, closing: str, cut: bool) -> re.Match[str] | None:

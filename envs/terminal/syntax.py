@@ -44,6 +44,8 @@ def split_exit(text: str) -> tuple[str, str]:
     if root.has_error:  # the grammar does not know all of bash
         return (before.rstrip(), ";") if _EXIT.fullmatch(line) else (text, "")
     for last in [node for node in root.named_children if node.type != "comment"][-1:]:
+        while last.type == "pipeline" and last.children[-1].type in ("pipeline", "list"):
+            last = last.children[-1]  # the grammar puts what follows a long pipeline inside it
         joined = last.type == "list" and any(child.type == "&&" for child in last.children)
         if _EXIT.fullmatch(text_of(last.children[-1] if joined else last)):
             kept = last.children[0] if joined else last.prev_sibling
