@@ -172,6 +172,12 @@ def test_reasoning_is_told_from_the_answer_in_each_familys_marks(marked, name):
     assert reply_to(template, START, written)[0].message == message
 
 
+def test_a_back_reference_that_a_call_did_not_escape_stays_as_written(marked):
+    command = r"sed 's/\(a\)/\1/' f | tr '\0' x"
+    written = f'<tool_call>{{"name": "bash", "arguments": {{"command": "{command}"}}}}</tool_call>'
+    assert made(CallReader(template_of(marked, "qwen3"), TOOLS).read(written, 0)[1]) == [("bash", {"command": command})]
+
+
 def test_whole_calls_outlast_a_cut_in_the_prose_but_not_a_broken_call(marked):
     template, call = template_of(marked, "qwen3"), f'<tool_call>{{"name": "bash", "arguments": {LS}}}</tool_call>'
     assert len(reply_to(template, START, f"{call}\nThis lists the files", len(call) + 9)[0].calls) == 1

@@ -30,6 +30,8 @@ def literal(text: str, at: int, _: Schemas | None = None) -> tuple[Any, int]:
     for part in _LITERAL_PART.finditer(text, at):
         if not (depth := depth + (part[0] in "[{(") - (part[0] in "]})")):
             source = re.sub(_STRING, lambda s: s[0].replace("\n", r"\n"), text[at : part.end()], flags=re.DOTALL)
+            # A backslash before a digit is meant for the command, as in sed's \1, and not as an octal escape.
+            source = re.sub(r"\\.", lambda pair: "\\" * pair[0][1].isdigit() + pair[0], source)
             with suppress(SyntaxError, TypeError, MemoryError), warnings.catch_warnings(action="ignore"):
                 return json.loads(json.dumps(ast.literal_eval(source))), part.end()
             break
