@@ -19,10 +19,11 @@ _CONTEXT_FULL = re.compile(
     r"context[ _](length|window|size|limit)|max(imum|_)[ _]?(context|model[ _]len|prompt[ _]length|input[ _]length)"
     r"|(prompt|input|conversation)( is)?[ _]too[ _](long|large)|too many (input |total )?tokens|token limit"
     r"|(input|prompt)[ _](token|length).{0,40}exceed|prompt exceeds|reduce the length of the (messages|prompt)"
-    r"|tokens \+ `max_new_tokens`|range of input length|request[ _](entity[ _])?too[ _]large",
+    r"|tokens \+ `max_new_tokens`|range of input length|request[ _](entity[ _])?too[ _]large"
+    r"|input token count is|messages have \d+ tokens|`inputs` must have less than",
     re.I,
 )
-_RATE = re.compile(r"rate[ _]limit|per min", re.I)
+_RATE = re.compile(r"rate[ _]limit|per (min|hour|day)|daily|quota|throttl|please wait", re.I)
 _UNSUPPORTED = re.compile(
     r"unsupported|not (be )?(support|allow|permit)|unrecogni[sz]ed|unknown|unexpected|extra_forbidden|deprecated"
     r"|cannot both|\bonly\b|max_completion_tokens",
@@ -121,6 +122,7 @@ class Fault(Exception):
 
 def read_completion(answer: Any) -> Completion:
     """Raises Fault for an error inside HTTP 200, which is all that a server can send once its reply has begun."""
+    answer = answer[0] if isinstance(answer, list) else answer  # Gemini puts an error in a list
     choices = answer.get("choices") or ()
     for part in (answer, *choices):
         if error := part.get("error") or (part.get("object") == "error" and part):
@@ -128,6 +130,8 @@ def read_completion(answer: Any) -> Completion:
             with suppress(ValueError, TypeError, LookupError):
                 status = code if 400 <= (code := int(error["code"])) < 600 else status
             raise Fault("an error inside its reply", status, json.dumps(error))
+    if not choices:
+        raise Fault("a reply that is not in OpenAI's format", said=json.dumps(answer))
     completion = Completion.model_validate(answer)
     message, reason = completion.choices[0].message, completion.choices[0].finish_reason or ""
     if _BROKEN.search(reason) or _WITHHELD.search(reason):

@@ -75,6 +75,8 @@ def test_a_reply_that_the_provider_broke_off_is_no_reply(reason):
         {"error": DOWN},
         {"object": "error", **DOWN},
         {"error": "upstream down", "choices": None},
+        {"choices": None, "base_resp": {"status_code": 1013, "status_msg": "upstream down"}},
+        [{"error": DOWN}],
     ],
 )
 def test_an_error_inside_http_200_is_retried_and_then_shown_as_an_error(serve, body):
@@ -161,6 +163,13 @@ def test_work_is_graded_when_the_servers_context_is_full(serve):
         ((422, "`inputs` tokens + `max_new_tokens` must be <= 8192"), True),
         ((500, "Context size has been exceeded."), True),
         ((200, {"error": {"code": "context_length_exceeded"}}), True),
+        ((400, "the input token count is 9000 but model only supports up to 8192"), True),
+        ((400, "Messages have 9000 tokens, which exceeds the max limit of 8192 tokens."), True),
+        ((422, "`inputs` must have less than 8192 tokens. Given: 9000"), True),
+        ((200, {"choices": None, "base_resp": {"status_msg": "invalid params, context window exceeds limit"}}), True),
+        ((200, {"error": {"message": "Too many tokens, please wait before trying again."}}), False),
+        ((500, "ThrottlingException: Too many tokens"), False),
+        ((400, "Daily token limit exceeded"), False),
         ((413, "Request too large on tokens per minute (TPM)"), False),
         ((429, "Too many tokens, please wait"), False),
     ],
@@ -206,3 +215,12 @@ def test_replies_are_read_in_each_providers_form():
     )
     assert (in_parts.reasoning, in_parts.text, twice.calls[0].arguments) == ("Hm.", "ls", {"command": "a\nb"})
     assert (cut.cut, cut.calls, thought.text) == (True, (), "")
+
+
+def test_a_compacted_history_is_answered_after_a_full_context():
+    answer = {"choices": [{"message": {"content": "ok"}, "finish_reason": "stop"}], "usage": {"total_tokens": 9000}}
+    with chat_server(lambda _: (200, answer), whole=True) as url:
+        config = RolloutConfig(summarise=False, max_context_tokens=8192)
+        chat = EndpointPolicy(EndpointConfig(url=url), config).open(Sampling(1.0), 0)
+        replies = [asyncio.run(chat.reply([USER] * count, ReplyShape(9))) for count in (3, 5, 1)]
+    assert [reply is not None for reply in replies] == [True, False, True]

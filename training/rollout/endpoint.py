@@ -40,14 +40,15 @@ class _EndpointChat:
 
     def __init__(self, policy: EndpointPolicy, sampling: Sampling) -> None:
         self._policy, self._config, self._sampling = policy, policy.config, sampling
-        self._requests = self.used_tokens = 0
+        self._requests = self.used_tokens = self._used_messages = 0
         # What a provider may want back. It is kept here, since a harness's copy of the history does not have it.
         self._call_fields: dict[str, dict[str, Any]] = {}  # by the call's id
         self._reply_fields: dict[str, list[dict[str, Any]]] = {}  # by `_identity`, for each such reply
 
     async def reply(self, messages: Sequence[Message], shape: ReplyShape) -> Reply | None:
         config = self._config
-        if not config.summarise and self.used_tokens >= config.max_context_tokens:
+        grown = len(messages) > self._used_messages  # a harness may have compacted its history
+        if grown and not config.summarise and self.used_tokens >= config.max_context_tokens:
             return None
         try:
             completion = await self._complete(messages, shape)
@@ -55,7 +56,7 @@ class _EndpointChat:
             if not self._requests:  # the limits do not suit the server, and the model never had a turn
                 raise
             return None
-        self._requests += 1
+        self._requests, self._used_messages = self._requests + 1, len(messages)
         self.used_tokens = (completion.usage and completion.usage.total_tokens) or 0
         reply = self._read(completion)
         if shape.opening and "```" not in reply.text:  # a chat endpoint cannot be given the start of its reply
