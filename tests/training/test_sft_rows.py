@@ -191,3 +191,13 @@ def test_calls_join_the_reply_before_them_and_a_plain_replys_observation_is_the_
     read = share_gpt(("human", "a"), ("gpt", "b"), *calls, *results, ("gpt", "c"), ("observation", "d"), ("gpt", "e"))
     assert [m.role for m in read.messages] == ["user", "assistant", "tool", "tool", "assistant", "user", "assistant"]
     assert (read.messages[1].text, len(read.messages[1].calls), read.taught) == ("b", 2, (1, 4, 6))
+
+
+def test_calls_on_one_line_are_all_read():
+    calls = '<tool_call>{"name": "a"}</tool_call><tool_call>{"name": "b"}</tool_call>'
+    assert len(chat([ASK, {"from": "function_call", "value": calls}]).messages[1].calls) == 2
+
+
+def test_a_loss_flag_on_a_part_turns_its_reply_off():
+    parts = [{"type": "text", "text": "BAD", "train": False}, {"type": "text", "text": "ok"}]
+    assert chat([ASK, REPLY | {"content": parts}, ASK, REPLY]).taught == (3,)

@@ -88,11 +88,12 @@ class _Entry(BaseModel):
         role = "observation" if role == "tool" and "from" in entry else role
         if role in _CALL_ROLES and content:
             thought, calls = split_reasoning(content) if isinstance(content, str) else ("", content)
-            tagged = re.findall(r"(?:\A|\n)\s*<tool_call>(.*?)</tool_call>", str(calls), re.DOTALL)
+            tagged = re.findall(r"(?:\A|\n|(?<=</tool_call>))\s*<tool_call>(.*?)</tool_call>", str(calls), re.DOTALL)
             entry, content = {"reasoning": thought, **entry, "tool_calls": list(map(json.loads, tagged)) or calls}, ""
         elif role in _RESULT_ROLES and not isinstance(content, str | None):
             content = json.dumps(content, ensure_ascii=False)
-        trains = all(_trains(flag, entry.get(flag)) for flag in _LOSS_FLAGS)
+        parts = [part for part in content if isinstance(part, dict)] if isinstance(content, list) else []
+        trains = all(_trains(flag, flagged.get(flag)) for flagged in (entry, *parts) for flag in _LOSS_FLAGS)
         return entry | {"role": _ROLES.get(role, role), "given_role": role, "content": content, "trains": trains}
 
 
