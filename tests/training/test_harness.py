@@ -26,6 +26,7 @@ from termrise.training.algorithms.update import update_actor
 from termrise.training.models.actor import Actor
 from termrise.training.models.learner import Learner
 from termrise.training.models.packing import Packer
+from termrise.training.prompts import prompt
 from termrise.training.ranks import Ranks
 from termrise.training.rollout.episode import Episode
 from termrise.training.rollout.loop import Job
@@ -183,6 +184,29 @@ def test_an_objection_starts_the_harness_again_beside_the_server_that_it_left(pl
     loop = "(while sleep 0.05; do [ -e /tmp/go ] && echo done > out.txt; done) >/dev/null 2>&1 &"
     replies = [fence(loop), END, fence("touch /tmp/go; sleep 1"), END]
     assert play(scripted(), replies, Retry)[0].trajectory.verdict.success
+
+
+def test_a_harness_that_starts_again_shows_the_objection_beside_the_hints(play):
+    harness = scripted("run(ask([user(TASK)])['content'])")
+    episode, sampler = play(harness, [f"true{END}", SOLVE + END], partial(Retry, ["printf"]))
+    second = sampler.tokenizer.decode(sampler.requests[1].ids)
+    assert ("printf" in second, prompt("rollout/retry") in second) == (True, True)
+    assert [(turn.claim, turn.failed) for turn in episode.trajectory.turns] == [(True, False)] * 2
+
+
+def test_a_reference_to_an_earlier_item_stands_for_that_item(play):
+    body = """
+(item,) = post("/responses", {"input": TASK})[1]["output"]
+for id in (item["id"], "unknown"):
+    post("/responses", {"input": [user(TASK), {"type": "item_reference", "id": id}, user("Go on.")]})
+"""
+    episode, sampler = play(scripted(body), lambda _: f"Well.{END}")
+    assert (len(sampler.requests), len(episode.segments)) == (2, 1)
+
+
+def test_a_degenerate_reply_does_not_stop_the_run(play):
+    played = play(scripted(), ["<tool_call>" + "[" * 1500 + END], max_reply_tokens=2000)[0].trajectory
+    assert (played.verdict.outcome, len(played.turns)) == ("fail", 1)
 
 
 def test_tools_that_the_template_cannot_express_stop_the_run(play):

@@ -44,7 +44,8 @@ class HarnessAgent:
         history, self._max_turns, remark = self._history, max_turns, ""
         history.aid = self._scaffold.opening()
         while True:
-            history.instruction, turns_before = instruction.strip(), len(self.turns)
+            history.start(instruction)
+            turns_before = len(self.turns)
             variables = self._variables | {"TERMRISE_INSTRUCTION": f"{instruction}\n\n{remark}".strip()}
             ending = await env.launch(Program(self._harness.command, {**self._harness.env, **variables}, self._serve))
             stop = self._stop(ending, called=len(self.turns) > turns_before)
@@ -55,7 +56,7 @@ class HarnessAgent:
             if stop in ("claimed", "time") and (following := await env.advance()):
                 instruction, history.aid, remark = following, "", ""
             elif stop == "claimed" and (objection := await self._scaffold.on_claim(env)) is not None:
-                history.aid = objection
+                history.aid = "\n".join(filter(None, dict.fromkeys((self._scaffold.opening(), objection))))
             else:
                 return stop
 

@@ -24,6 +24,10 @@ class History:
         self._asked: Sequence[Message] = ()  # the latest request that had a reply
         self.instruction = self.aid = ""
 
+    def start(self, instruction: str) -> None:
+        """The first request of a harness that starts again is no retry of its last one."""
+        self.instruction, self._asked = instruction.strip(), ()
+
     def restore(self, sent: Sequence[Message]) -> list[Message]:
         """The messages to show the policy. What follows one of its replies is noted as that turn's observation."""
         keys = _keys(sent)
@@ -39,7 +43,7 @@ class History:
         elif self._asks_again(sent):
             self.turns[-1] = replace(self.turns[-1], commands=(), failed=True, claim=False)
         if on_task and self.aid:
-            self._known.setdefault(keys[-1], replace(sent[-1], aid=self.aid))
+            self._known[keys[-1]] = replace(sent[-1], aid=self.aid)
         return [self._known.get(key, message) for key, message in zip(keys, sent, strict=True)]
 
     def add(self, sent: Sequence[Message], reply: Reply) -> None:
@@ -62,7 +66,10 @@ class History:
         """The readers of agents' logs know how harnesses spell commands and exit statuses."""
         entries: list[Entry] = [Said("agent", reply.text), *(Called(c.id, c.name, c.arguments) for c in reply.calls)]
         entries += [Answered(m.answers.id, m.text) if m.answers else Said("user", m.text) for m in following]
-        read = assemble(with_spelled_calls(entries), "").turns[0]
+        try:
+            read = assemble(with_spelled_calls(entries), "").turns[0]
+        except (RecursionError, OverflowError):  # degenerate JSON, in the reply or in a command's output
+            read = Turn(reply.text, ())
         commands = tuple(command for command in read.commands if command.strip() != self._scaffold.finish)
         observation = "\n".join(message.text for message in following)
         return Turn(reply.text, commands, observation, read.failed, reasoning, claim=commands != read.commands)

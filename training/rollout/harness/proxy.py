@@ -63,10 +63,15 @@ class Proxy:
         while before:
             before, earlier = self._stored[before]
             items = earlier + items
-        return body | {"input": items}
+        known = {item.get("id"): item for _, stored in self._stored.values() for item in stored if not _refers(item)}
+        return body | {"input": [known[item["id"]] if _refers(item) else item for item in items]}
 
     def _refuse(self, status: int, message: str, code: str | None = None) -> HttpResponse:
         """In a form that the clients of both providers read."""
         self.refusal = message
         error = {"type": _ERROR_TYPES.get(status, "invalid_request_error"), "message": message, "code": code}
         return HttpResponse(status, json.dumps({"type": "error", "error": error}))
+
+
+def _refers(item: Json) -> bool:
+    return item.get("type") == "item_reference"
