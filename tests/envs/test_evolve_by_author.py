@@ -112,6 +112,7 @@ def test_an_author_patches_a_large_file_keeps_a_fixture_and_sees_the_failing_ass
     edits = [
         {"path": "environment/context/README.md", "old": "0.25", "content": "the number in rate.gz"},
         {"path": "solution/core.sh", "content": f"{work}\n"},
+        {"path": "tests/a/b/draft.txt", "content": "It is removed with its folders."},
         {"path": "tests/test.sh", "old": check("0.25"), "content": check("0.5")},
         *({"path": path, "content": "RUN true"} for path in ("task.toml", "environment/Dockerfile")),
         {"path": "environment/docker-compose.yaml", "content": "services: {main: {privileged: true}}"},
@@ -120,7 +121,7 @@ def test_an_author_patches_a_large_file_keeps_a_fixture_and_sees_the_failing_ass
     escapes = f"echo 'RUN id' >> /task/environment/Dockerfile; ln -s {tmp_path} /task/tests/link; rm /task/task.toml"
     turns = [
         {"edits": edits, "commands": ["sed -n 2000p /task/tests/test.sh", fixture, escapes], "notes": "Remember me."},
-        {"commands": ["bash /solution/solve.sh && sed s/^/made-/ out.txt"], "test": "reference"},
+        {"commands": ["bash /solution/solve.sh && sed s/^/made-/ out.txt; rm -r /task/tests/a"], "test": "reference"},
         writing({}, edits=[{"path": "tests/test.sh", "old": check("0.5"), "content": check("0.50")}]),
     ]
     line, asked = evolve(parent, tmp_path / "out", {"Modify": turns, "Solve": [solving(work)]})

@@ -160,6 +160,9 @@ class TaskEditor:
         for name, old in before.items():
             if editable(name) and old.is_file():
                 old.unlink()
+                for parent in Path(name).parents[:-2]:  # a folder that the author removed, and not a top one
+                    if f"{PLACE}/{parent}" not in tar.members and not any((self._folder / parent).iterdir()):
+                        (self._folder / parent).rmdir()
         return refused + [name for name in before if not editable(name)]
 
 

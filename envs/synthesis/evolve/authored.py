@@ -66,7 +66,8 @@ class Authored:
     async def _propose(self) -> Proposal:
         task = self.source.task
         terms = {"direction": self.direction, "effort": self.config.effort}
-        about = {**terms, "last_plan": cut(str(metadata_of(task).get("plan", "")), 2000)}
+        plan, steps = (cut(str(metadata_of(task).get(key, "")), 4000) for key in ("plan", "sequence"))
+        about = {**terms, "last_plan": plan, "last_steps": steps}
 
         async def review(proposal: Proposal) -> None:
             _check_edit(proposal, self.direction, self.config.effort)
