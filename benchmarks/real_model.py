@@ -21,7 +21,6 @@ from termrise.training.rollout.episode import Episode
 from termrise.training.rollout.loop import Job
 from termrise.training.rollout.messages import Sampling
 from termrise.training.rollout.metrics import episode_metrics
-from termrise.training.rollout.protocols.bash import BashFence
 from termrise.training.samplers.local import load_template, start_rollouts
 
 FAMILIES = ["create-file", "copy-file", "rename-file", "make-executable", "count-lines", "csv-total"]
@@ -33,22 +32,8 @@ RECIPE = {
 }
 MODES = {
     "tools": ["protocol=tools", "thinking=off", "max_reply_tokens=80"],
-    "thinking": [
-        *("protocol=benchmarks.real_model:Thoughtful", "thinking=keep"),
-        *("max_thinking_tokens=64", "max_reply_tokens=144"),
-    ],
+    "thinking": ["thinking=keep", "max_thinking_tokens=48", "max_reply_tokens=112"],
 }
-
-
-class Thoughtful(BashFence):
-    """Under a system prompt that does not ask for reasoning, SmolLM3 leaves its reasoning empty."""
-
-    def __init__(self, config):
-        super().__init__(config)
-        self.system += (
-            "\n\nEach response has two sections. First comes the Thought section, between <think> and </think>, where "
-            "you analyse the question and reason in steps. Then comes the Solution section, with the block."
-        )
 
 
 def play(recipe, hardware):
