@@ -309,7 +309,7 @@ def test_a_missing_file_is_named_by_prepare(cli, make_task):
 
 def test_an_edit_of_a_harness_reaches_the_next_run_of_a_process_and_not_the_present_one(tmp_path):
     (program := tmp_path / "agent.sh").write_text("old")
-    recipe = load_recipe("smoke", ["rollout.harness.command=x", f"rollout.harness.files={program}"])
+    recipe = load_recipe(None, ["model.name=x", "rollout.harness.command=x", f"rollout.harness.files={program}"])
 
     def installed():
         with tarfile.open(install_bundle(recipe.rollout.harness[0], recipe.sandbox)) as tar:
