@@ -24,9 +24,9 @@ class Estimate:
 def gae(batch: Batch, *, values: Tensor, config: RprConfig) -> Estimate:
     """Generalised advantage estimation, with discounts between turns."""
     episodes = list(zip(values.split(batch.lengths), batch.turn_lengths, batch.rewards.tolist(), strict=True))
-    critics_lambda = config.gae_lambda if config.critic.gae_lambda is None else config.critic.gae_lambda
-    advantages = [turn_gae(*each, config.gamma, config.gae_lambda)[0] for each in episodes]
-    targets = [turn_gae(*each, config.gamma, critics_lambda)[1] for each in episodes]
+    advantages, targets = zip(*(turn_gae(*each, config.gamma, config.gae_lambda) for each in episodes), strict=True)
+    if config.critic.gae_lambda is not None:
+        targets = tuple(turn_gae(*each, config.gamma, config.critic.gae_lambda)[1] for each in episodes)
     return Estimate(torch.cat(advantages), torch.cat(targets))
 
 

@@ -101,9 +101,9 @@ class Guidance:
         names = sorted((self._lenders | self._passes.keys()) - self._unusable)
         families: dict[str, list[str]] = defaultdict(list)
         for name in (names[index] for index in rng.permutation(len(names))):
-            if name in pool.entries and self.help.get(name, 1) and _rate(*pool.latest(name)) <= _ENOUGH:
+            if name in pool.entries and self.help.get(name, 1) and smoothed_rate(*pool.latest(name)) <= _ENOUGH:
                 families[pool.entries[name].family].append(name)
-        waits = {family: rng.exponential() / (1 - _rate(*pool.recent(family))) ** 2 for family in families}
+        waits = {family: rng.exponential() / (1 - smoothed_rate(*pool.recent(family))) ** 2 for family in families}
         ranked = sorted((n, waits[family], name) for family in families for n, name in enumerate(families[family]))
         for *_, name in ranked:
             if not pool.is_due(name):
@@ -143,5 +143,6 @@ class Guidance:
             self._unusable -= found.keys()
 
 
-def _rate(passes: int, attempts: int) -> float:
+def smoothed_rate(passes: int, attempts: int) -> float:
+    """A pass rate that is never 0 or 1, and is a half before any attempt."""
     return (passes + 0.5) / (attempts + 1)

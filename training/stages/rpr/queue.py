@@ -10,7 +10,7 @@ from ...rollout.loop import Job
 from ...rollout.messages import Sampling
 from ...rollout.stream import RolloutFuture
 from ...stage import StageContext
-from .guidance import Guidance, is_guided
+from .guidance import Guidance, is_guided, smoothed_rate
 
 
 class RolloutQueue:
@@ -82,8 +82,7 @@ class RolloutQueue:
 
     def _mixedness(self, family: str) -> float:
         """The variance of the family's recent outcomes, smoothed so that no family is ever left out."""
-        passes, attempts = self._context.pool.recent(family)
-        rate = (passes + 0.5) / (attempts + 1)
+        rate = smoothed_rate(*self._context.pool.recent(family))
         return rate * (1 - rate)
 
 
