@@ -23,6 +23,7 @@ from . import files, mounts
 from .choice import prepared
 from .contract import READ_BYTES, REPORTS, TEST_OUTPUT_BYTES, CommandResult, Exposure, Snapshot, TestRun, View, failure
 from .copies import entries, place
+from .group import ProcessGroup
 from .output import Output, Pipe
 from .processes import Processes
 from .setting import network_of, resolve_setting, starting_source, tar_command, verifier_variables
@@ -114,14 +115,13 @@ class Bubblewrap:
                 output = Output(TEST_OUTPUT_BYTES)
                 stack.callback((pipe := Pipe(output.feed)).close)
                 arguments, descriptors = self._test_command(folder, lower, step, view, cached, stack)
-                process = await _spawn([*mounts.on_cpus(self._setting.cpus), *arguments], DEVNULL, pipe, descriptors)
+                process, exit_code = self._spawn(arguments, DEVNULL, pipe, descriptors), None
                 try:
                     with suppress(TimeoutError):
                         async with asyncio.timeout(step.verifier.timeout_s):
-                            await process.wait()
-                    exit_code = process.returncode
+                            exit_code = await process.wait()
                 finally:
-                    await _kill(process)
+                    await process.kill()
                 pipe.drain()
             logs = {name: files.read_file(folder / "reports" / name, TEST_OUTPUT_BYTES) for name in REPORTS}
             return TestRun(output.take(), exit_code, {name: log for name, log in logs.items() if log is not None})
@@ -160,8 +160,7 @@ class Bubblewrap:
 
     async def _launch(self) -> None:
         async def write(data: bytes) -> None:
-            assert process.stdin
-            process.stdin.write(data)
+            stdin.write(data)
 
         self._shell = Shell(write, self._interrupt, self._config.max_output_bytes)
         self._cleanup.callback((pipe := Pipe(self._shell.feed)).close)
@@ -178,12 +177,12 @@ class Bubblewrap:
                 if self._lower:
                     outer = mounts.outer_bwrap(self._lower, self._folder)
                     arguments = [*outer, "--info-fd", str(infos[1][1]), *arguments]
-                arguments = [*mounts.on_cpus(self._setting.cpus), *arguments]
-                process = await _spawn(arguments, PIPE, pipe, [written for _, written in infos])
+                process = self._spawn(arguments, PIPE, pipe, [written for _, written in infos])
             finally:
                 for _, written in infos:
                     os.close(written)
-            self._cleanup.push_async_callback(_kill, process)
+            self._cleanup.push_async_callback(process.kill)
+            stdin = await process.open_input()
             await self._shell.attach()
             self._host_pid, *self._outer_pids = (json.load(reader)["child-pid"] for reader in readers)
         self._processes = Processes(self._host_pid)
@@ -191,13 +190,17 @@ class Bubblewrap:
         self._cleanup.push_async_callback(self._end_processes, process)
         self._cleanup.callback(asyncio.create_task(self._watch()).cancel)
 
+    def _spawn(self, arguments: list[str], stdin: int, output: Pipe, descriptors: list[int]) -> ProcessGroup:
+        command = [*mounts.as_sandbox_user(), *mounts.on_cpus(self._setting.cpus), *arguments]
+        return ProcessGroup(command, stdin, output, descriptors)
+
     async def _interrupt(self, shell: int, number: signal.Signals, newest: int) -> None:
         doomed = [pid for pid in self._processes.pids() if pid > newest]
         self._processes.send(shell, number)
         for pid in doomed:
             self._processes.send(pid, signal.SIGKILL)
 
-    async def _end_processes(self, process: asyncio.subprocess.Process) -> None:
+    async def _end_processes(self, process: ProcessGroup) -> None:
         """bwrap returns only when all under process 1 are gone, so nothing writes to the folder afterwards."""
         self._processes.send(1, signal.SIGKILL)
         await process.wait()
@@ -273,30 +276,3 @@ class Bubblewrap:
         arguments += ["--bind", str(folder / "reports"), "/logs/verifier"]
         script = f'{self._limits}cd "$1" || exit\n{(view.tests or step.tests).command}\nexit'
         return [*arguments, "/bin/bash", "-c", script, "bash", self.workdir], descriptors
-
-
-async def _spawn(arguments: list[str], stdin: int, pipe: Pipe, descriptors: list[int]) -> asyncio.subprocess.Process:
-    try:
-        return await asyncio.create_subprocess_exec(
-            *mounts.as_sandbox_user(),
-            *arguments,
-            stdin=stdin,
-            stdout=pipe.write_fd,
-            stderr=pipe.write_fd,
-            pass_fds=descriptors,
-            env={},
-            cwd="/",
-            start_new_session=True,
-        )
-    finally:
-        os.close(pipe.write_fd)
-
-
-async def _kill(process: asyncio.subprocess.Process) -> None:
-    """Its whole group, since a child that bwrap has only just started would wait for it for ever."""
-    if process.returncode is None:
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-    await process.wait()
-    if process.stdin:
-        process.stdin.close()

@@ -289,14 +289,20 @@ def test_bubblewrap_works_under_condas_python(box, make_task):
 def test_a_start_that_is_cancelled_leaves_no_process(make_task):
     task, before = make_task(), set(psutil.pids())
 
-    async def start_and_cancel(delay_s):
+    async def start_and_cancel(turns, pause_s):
         env = TaskEnv(task, SandboxConfig(kind="bubblewrap"))
-        with suppress(TimeoutError):
-            await asyncio.wait_for(env.reset(), delay_s)
+        starting = asyncio.create_task(env.reset())
+        for _ in range(turns):
+            await asyncio.sleep(0)
+            time.sleep(pause_s)  # a busy event loop, which bwrap does not wait for
+        starting.cancel()
+        with suppress(asyncio.CancelledError):
+            await starting
         await env.close()
 
-    for step in range(60):
-        asyncio.run(start_and_cancel(step / 2000))
+    for turns in range(16):
+        for pause_s in (0.001, 0.002, 0.004, 0.008):
+            asyncio.run(start_and_cancel(turns, pause_s))
     ours = f"termrise-{os.getpid()}-"
     new = (p for p in psutil.process_iter(["name", "cmdline"]) if p.pid not in before and p.info["name"] == "bwrap")
     assert psutil.wait_procs([p for p in new if ours in " ".join(p.info["cmdline"] or ())], timeout=10)[1] == []
