@@ -4,33 +4,20 @@ import base64
 import hashlib
 from collections.abc import Callable, Iterable
 
-from .skills import Skill, Work, gone, leaves
+from .skills import Apply, Skill, Work, counted, gone, leaves, skill_in
 from .world import FileCheck, Kind, Subject, World, holds
 
 BROAD_SKILLS: dict[str, Skill] = {}
-_Apply = Callable[[World, Subject], Work]
 
 
-def _skill(needs: Kind, *phrasings: str) -> Callable[[_Apply], _Apply]:
+def _skill(needs: Kind, *phrasings: str) -> Callable[[Apply], Apply]:
     """They have no hint, as a user's tasks have none, and no phrasing is kept for evaluation."""
-
-    def register(apply: _Apply) -> _Apply:
-        BROAD_SKILLS[apply.__name__] = Skill(needs, "", (*phrasings, phrasings[0]), apply)
-        return apply
-
-    return register
+    return skill_in(BROAD_SKILLS, needs, "", *phrasings, phrasings[0])
 
 
 def _saved(world: World, command: str, lines: Iterable[str], **values: object) -> Work:
     out = world.name()
     return Work(f"{command} > {out}", {"out": out, **values}, leaves(world, out, tuple(lines)))
-
-
-def _counted(world: World, option: str, file: Subject, number: int) -> Work:
-    out = world.name()
-    test = f"{holds(out, (str(number),))} || {holds(out, (f'{number} {file.path}',))}"
-    world.expect(out, FileCheck(f"{out} has the count", test))
-    return Work(f"wc {option} < {file.path} > {out}", {"out": out})
 
 
 def _content(file: Subject) -> bytes:
@@ -82,7 +69,7 @@ def upper(world: World, file: Subject) -> Work:
 )
 def words(world: World, file: Subject) -> Work:
     world.put(file.path, (*file.lines, f"{world.word()} {world.word()}"))
-    return _counted(world, "-w", file, len(file.lines) + 2)
+    return counted(world, "-w", file, len(file.lines) + 2)
 
 
 @_skill(
@@ -92,7 +79,7 @@ def words(world: World, file: Subject) -> Work:
     "Save the number of bytes in {file} to {out}.",
 )
 def size(world: World, file: Subject) -> Work:
-    return _counted(world, "-c", file, len(_content(file)))
+    return counted(world, "-c", file, len(_content(file)))
 
 
 @_skill(

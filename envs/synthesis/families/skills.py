@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 from .world import FileCheck, Kind, Subject, World, holds
 
@@ -26,20 +27,30 @@ class Skill:
 
 
 SKILLS: dict[str, Skill] = {}
-_Apply = Callable[[World, Subject], Work]
+Apply = Callable[[World, Subject], Work]
 
 
-def _skill(needs: Kind, hint: str, *phrasings: str) -> Callable[[_Apply], _Apply]:
-    def register(apply: _Apply) -> _Apply:
-        SKILLS[apply.__name__] = Skill(needs, hint, phrasings, apply)
+def skill_in(skills: dict[str, Skill], needs: Kind, hint: str, *phrasings: str) -> Callable[[Apply], Apply]:
+    def register(apply: Apply) -> Apply:
+        skills[apply.__name__] = Skill(needs, hint, phrasings, apply)
         return apply
 
     return register
 
 
+_skill = partial(skill_in, SKILLS)
+
+
 def leaves(world: World, path: str, lines: tuple[str, ...]) -> Subject:
     world.expect(path, FileCheck(f"{path} has the right text", holds(path, lines)))
     return Subject(path, lines)
+
+
+def counted(world: World, option: str, file: Subject, number: int) -> Work:
+    out = world.name()
+    test = f"{holds(out, (str(number),))} || {holds(out, (f'{number} {file.path}',))}"
+    world.expect(out, FileCheck(f"{out} has the count", test))
+    return Work(f"wc {option} < {file.path} > {out}", {"out": out}, Subject(out, (str(number),)))
 
 
 def gone(world: World, path: str, secondary: bool = False) -> None:
@@ -170,10 +181,7 @@ def executable(world: World, file: Subject) -> Work:
     "How many lines has {file}? Put the answer in {out}.",
 )
 def count(world: World, file: Subject) -> Work:
-    out, number = world.name(), str(len(file.lines))
-    test = f"{holds(out, (number,))} || {holds(out, (f'{number} {file.path}',))}"
-    world.expect(out, FileCheck(f"{out} has the count", test))
-    return Work(f"wc -l < {file.path} > {out}", {"out": out}, Subject(out, (number,)))
+    return counted(world, "-l", file, len(file.lines))
 
 
 @_skill(
