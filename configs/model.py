@@ -37,8 +37,8 @@ class ModelConfig(Section):
     freeze_embeddings: bool = False
     """If true, the input and output embeddings are not trained."""
     freeze_layers: Count = 0
-    """How many of the first layers of the actor and the critic are not trained, which saves their backward pass. This
-    needs frozen embeddings or LoRA."""
+    """How many of the first layers of the actor and the critic are not trained, which saves their backward pass. In
+    RPR, the two also share one forward pass through them. This needs frozen embeddings or LoRA."""
     micro_batch_tokens: Size = 2048
     """The most tokens in one training pass. A longer episode gets a pass of its own, and is never cut."""
     activations: Literal["auto", "keep", "recompute", "offload"] = "auto"

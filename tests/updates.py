@@ -20,7 +20,9 @@ from termrise.training.algorithms.update import update_actor, update_critic
 from termrise.training.models import learner
 from termrise.training.models.activations import choose_activations
 from termrise.training.models.actor import Actor
+from termrise.training.models.architecture import text_backbone
 from termrise.training.models.critic import Critic
+from termrise.training.models.frozen import FrozenLayers
 from termrise.training.models.hardware import open_hardware
 from termrise.training.models.packing import packer_for
 from termrise.training.models.weights import Weights
@@ -62,6 +64,7 @@ def run_ppo(recipe, hardware):
         Critic.start(model, layers, hardware, recipe.model),
         Actor(model, hardware, 0.8, choose_activations(model, recipe.model)),
     )
+    FrozenLayers([modules[0].backbone, text_backbone(model)], recipe.model.freeze_layers, hardware)
     critic, actor = (learner.Learner(m, hardware, [{"params": m.parameters(), "lr": 1e-4}], 0.1) for m in modules)
     batch = Batch(EPISODES, packer_for(model, recipe, hardware))
     targets = torch.linspace(-1, 1, sum(batch.lengths), device=hardware.device)

@@ -14,7 +14,9 @@ from ...configs.schema import Recipe
 from ...configs.stages import RprConfig
 from ..models.activations import choose_activations
 from ..models.actor import Actor, load_teacher
+from ..models.architecture import text_backbone
 from ..models.critic import Critic
+from ..models.frozen import FrozenLayers
 from ..models.hardware import Hardware
 from ..models.learner import Learner
 from ..models.packing import Packer, packer_for
@@ -40,11 +42,15 @@ class PpoTrainer:
         self._estimator = Plugin(config.advantage, ESTIMATORS, "advantage", ESTIMATOR)
         self.packer, settings = packer_for(self.model, recipe, hardware), recipe.model
         self.critic = self._reference = self._teacher = None
+        module = None
         if config.uses_critic:  # first, while the actor's layers are as they were loaded
             if critic:
                 module = Critic.load(critic, self.model, hardware, settings)
             else:
                 module = Critic.start(self.model, config.critic.layers, hardware, settings)
+        backbones = [text_backbone(self.model), *([module.backbone] if module else [])]
+        self._frozen = FrozenLayers(backbones, settings.freeze_layers, hardware)
+        if module:
             groups = [
                 {"params": module.backbone.parameters(), "lr": config.critic.lr},
                 {"params": module.head.parameters(), "lr": config.critic.head_lr or config.critic.lr},
@@ -80,6 +86,7 @@ class PpoTrainer:
             self.critic.fill(self.critic.module.head.bias, fmean(batch.rewards.tolist()))
 
     def estimate_advantages(self, batch: Batch) -> Estimate:
+        self._frozen.forget()  # this is a batch's first pass
         values = batch.predict(self.critic.model) if self.critic else None
         return run_estimator(self._estimator, batch, values, self._config)
 
