@@ -128,14 +128,14 @@ class Benchmark:
         )
 
     def _trl_from_rsr(self) -> Result:
-        """At the rate of the recipe's RPR, or the quickstart's. Like termrise, it trains on every episode."""
+        """At the rate of the recipe's RPR, or the quickstart's. Like termrise, it skips groups of equal rewards."""
         algorithm = self._algorithm(_TASKS_FROM_RSR, self.lr or self._rpr().actor_lr)
         common, tried = (self._rsr_actor(), algorithm), {}
         for setup in self.setups if len(self.setups) > 1 else ():  # one step of each
-            trial = self._timed_trl(f"setup-{setup.replace(':', '-')}", (*common, [0], 0, False, *_engine(setup)))
+            trial = self._timed_trl(f"setup-{setup.replace(':', '-')}", (*common, [0], 0, True, *_engine(setup)))
             tried[setup] = trial["episodes"] / trial["seconds"]
         fastest = max(tried, key=tried.get, default=self.setups[0])
-        result = self._train_trl("trl-rsr", (*common, self._moments(_RSR_MINUTES, 1), 0, False, *_engine(fastest)))
+        result = self._train_trl("trl-rsr", (*common, self._moments(_RSR_MINUTES, 1), 0, True, *_engine(fastest)))
         return result | {"setup": fastest, "setups": tried}
 
     def _termrise_grpo(self) -> Result:

@@ -132,6 +132,20 @@ def test_logits_are_made_only_for_generated_tokens_in_chunks_with_the_plain_grad
     torch.testing.assert_close(*(torch.autograd.grad(each.mean(), trained) for each in (ours, expected)))
 
 
+@pytest.mark.parametrize("minibatches", [1, 2])
+def test_episodes_without_an_advantage_are_passed_over_and_the_update_is_the_same(tiny, cpu, minibatches):
+    advantages, results = torch.tensor([0.0] * 6 + [1.0] * 3 + [0.0] * 6), []
+    for loss in ("ppo", "termrise.training.algorithms.losses:ppo"):  # a user's loss may need every episode
+        actor, config = Actor(copy.deepcopy(tiny), cpu), CONFIG.model_copy(update={"minibatches": minibatches})
+        config = config.model_copy(update={"loss": loss})
+        result = update_actor(learner(actor), on_policy(actor, EPISODES), advantages, None, config)
+        scored = [bool(own.all()) for own in result.scored.split(batch_of(EPISODES).lengths)]
+        results.append((scored, [result.update.loss, result.update.grad_norm]))
+    (scored, update), (every, expected) = results
+    assert (scored, every) == ([True, False, True, minibatches == 2, False], [True] * 5)
+    assert update == pytest.approx(expected, rel=1e-4)
+
+
 def test_sampler_and_trainer_agree_despite_dropout_and_generation_config(tiny, cpu):
     sampler = InProcessSampler(copy.deepcopy(tiny), 64, False)
     reply = asyncio.run(sampler.sample(Request([5, 6], 12, frozenset(), 0.6, 1.0, 0)))

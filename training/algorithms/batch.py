@@ -42,13 +42,20 @@ class Batch:
         self.sampled = self.versions != FORCED
         """[tokens] False for the tokens that a guided start forced."""
 
-    def minibatches(self, count: int) -> Iterator[Minibatch]:
-        """Runs of neighbouring episodes, which keeps rollouts of one task, and their shared prompt, together."""
+    def minibatches(self, count: int, wanted: Sequence[bool] | None = None) -> Iterator[Minibatch]:
+        """Runs of neighbouring episodes, which keeps rollouts of one task, and their shared prompt, together.
+
+        An episode that is not `wanted` counts in the mean, but is in no pack, unless it begins its minibatch.
+        """
         for indices in np.array_split(range(len(self.episodes)), min(count, len(self.episodes))):
             first, end = indices[0], indices[-1] + 1
             tokens = slice(sum(self.lengths[:first]), sum(self.lengths[:end]))
             weights = episode_mean_weights(self.lengths[first:end], len(indices))
-            yield Minibatch(self._packer(self._samples[first:end]), tokens, weights.to(self._packer.device))
+            samples = [
+                self._samples[n] if not wanted or wanted[n] or n == first else Sample(0, self.lengths[n], tuple)
+                for n in range(first, end)
+            ]
+            yield Minibatch(self._packer(samples), tokens, weights.to(self._packer.device))
 
     def at_turns(self, values: Tensor) -> Iterator[list[float | None]]:
         """values [tokens] -> for each episode, the value before each turn's reply. A summary's calls are no turns."""

@@ -105,13 +105,14 @@ class PpoTrainer:
             with self._timed("actor"):
                 result = update_actor(self.actor, batch, estimate.advantages, reference, self._config, teacher)
             # The newest tokens are of the weights before this update, unless overlap has left the batch none.
-            newest, old = batch.sampled & (batch.versions == batch.versions.max()), result.old_logprobs
+            newest = batch.sampled & result.scored & (batch.versions == batch.versions[result.scored].max())
+            old = result.old_logprobs
             afterwards(gap := mean_over(newest, (old - batch.sampler_logprobs).abs()))
         metrics = {"logprob_gap": gap, "entropy": result.entropy, "clip_fraction": result.clip_fraction}
         if teacher is not None:
             metrics["teacher_kl"] = mean_over(batch.sampled, old - teacher)
         if not batch.sampled.all():
-            metrics["guidance/forced_logprob"] = mean_over(~batch.sampled, old)
+            metrics["guidance/forced_logprob"] = mean_over(~batch.sampled & result.scored, old)
         return {**metrics, "kl": result.kl, **prefixed("actor", asdict(result.update))}
 
     def _logprobs(self, frozen: Learner, batch: Batch, packer: Packer) -> Tensor:

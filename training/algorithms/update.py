@@ -1,8 +1,9 @@
 """One PPO step's gradient updates, for the critic and for the actor."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate
 from statistics import fmean
 
 import torch
@@ -29,20 +30,19 @@ class Update:
 class ActorUpdate:
     update: Update
     old_logprobs: Tensor
+    scored: Tensor
+    """[tokens] False in the episodes that were passed over, where `old_logprobs` is 0."""
     entropy: float
     clip_fraction: float
     kl: float | None
 
 
-def _update(
-    learner: Learner, batch: Batch, minibatches: int, token_loss: Callable[[Pack, Tensor], Tensor], epochs: int = 1
-) -> Update:
+def _update(learner: Learner, parts: Iterable[Minibatch], token_loss: Callable[[Pack, Tensor], Tensor]) -> Update:
     """`token_loss` gets a pack and its tokens' places in the batch, and returns a loss for each."""
 
     def loss_of(minibatch: Minibatch, pack: Pack) -> Tensor:
         return (token_loss(pack, minibatch.tokens.start + pack.places) * minibatch.weights[pack.places]).sum()
 
-    parts = (minibatch for _ in range(epochs) for minibatch in batch.minibatches(minibatches))
     steps = [learner.step(minibatch.packs, partial(loss_of, minibatch)) for minibatch in parts]
     taken = [step for step in steps if step]
     loss, norm = map(fmean, zip(*taken, strict=True)) if taken else (None, None)
@@ -56,7 +56,7 @@ def update_critic(critic: Learner, batch: Batch, old_values: Tensor, targets: Te
         loss = clipped_value_loss(critic.model(pack), old_values[places], targets[places], config.value_clip)
         return loss * batch.sampled[places]
 
-    return _update(critic, batch, config.minibatches, token_loss)
+    return _update(critic, batch.minibatches(config.minibatches), token_loss)
 
 
 def update_actor(
@@ -70,7 +70,7 @@ def update_actor(
     # With one update the weights are still the step's first, so the training pass itself gives logp_old.
     known = None if config.minibatches * config.epochs == 1 else batch.predict(lambda pack: actor.model(pack)[0])
     likelihood = _likelihood_weights(batch, config)
-    policy_loss, seen = Plugin(config.loss, LOSSES, "loss", LOSS), advantages.new_zeros(3, len(advantages))
+    policy_loss, seen = Plugin(config.loss, LOSSES, "loss", LOSS), advantages.new_zeros(4, len(advantages))
 
     def token_loss(pack: Pack, places: Tensor) -> Tensor:
         logprobs, entropy = actor.model(pack)
@@ -89,7 +89,7 @@ def update_actor(
             )
             sampled = batch.sampler_logprobs[places]
             masked = has_moved_too_far(logprobs, sampled, advantages[places], config.trust_region or 1.0)
-            seen[:, places] = torch.stack([old, entropy, clipped | masked])
+            seen[:, places] = torch.stack([old, entropy, clipped | masked, torch.ones_like(old)])
         weights = importance_weights(old, sampled, config.importance_cap)
         loss = loss * weights.masked_fill(masked, 0)
         if config.distillation and teacher_logprobs is not None:  # the reverse KL's gradient is a policy gradient
@@ -99,10 +99,14 @@ def update_actor(
             loss = loss + config.kl_coef * kl_estimate(logprobs, reference_logprobs[places])
         return loss * batch.sampled[places] - likelihood[places] * logprobs
 
-    update = _update(actor, batch, config.minibatches, token_loss, config.epochs)
-    old, entropy, clipped = batch.ranks.sum(seen)
+    only_advantages = config.loss == "ppo" and reference_logprobs is None and teacher_logprobs is None
+    wanted = _worth_a_pass(batch, advantages.bool() | likelihood.bool()) if only_advantages else None
+    parts = (minibatch for _ in range(config.epochs) for minibatch in batch.minibatches(config.minibatches, wanted))
+    update = _update(actor, parts, token_loss)
+    old, entropy, clipped, scored = batch.ranks.sum(seen)
     kl = None if reference_logprobs is None else mean_over(batch.sampled, kl_estimate(old, reference_logprobs))
-    return ActorUpdate(update, old, mean_over(batch.sampled, entropy), mean_over(batch.sampled, clipped), kl)
+    measured = batch.sampled & scored.bool()
+    return ActorUpdate(update, old, scored.bool(), mean_over(measured, entropy), mean_over(batch.sampled, clipped), kl)
 
 
 def mean_over(chosen: Tensor, values: Tensor) -> float:
@@ -115,3 +119,12 @@ def _likelihood_weights(batch: Batch, config: RprConfig) -> Tensor:
     passed = torch.tensor([episode.trajectory.verdict.success for episode in batch.episodes])
     earned = config.success_weight * passed.repeat_interleave(torch.tensor(batch.lengths)).to(batch.sampled.device)
     return earned.where(batch.sampled, config.guidance.weight if config.guidance else 0.0)
+
+
+def _worth_a_pass(batch: Batch, weighted: Tensor) -> list[bool]:
+    """[tokens] -> [episodes]. An episode with no weighted token has no gradient, as in a group of equal rewards.
+
+    Each group's first episode is scored all the same, so that the metrics cover every task.
+    """
+    firsts = {0, *accumulate(batch.group_sizes)}
+    return [index in firsts or bool(own.any()) for index, own in enumerate(weighted.cpu().split(batch.lengths))]
