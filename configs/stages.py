@@ -261,7 +261,8 @@ class RprConfig(StageConfig):
             return f"{steps}, no critic"
         new = f"a new critic after {self.critic.warmup_steps} warm-up steps"
         critic = new if self.critic.cold_start else "the carried critic"
-        return f"{steps}, with {critic}; the first {self.critic.calibration_steps} train only the critic"
+        calibration = self.critic.calibration_steps
+        return f"{steps}, with {critic}" + f"; the first {calibration} train only the critic" * bool(calibration)
 
     @model_validator(mode="after")
     def _can_learn(self, info: ValidationInfo) -> Self:
