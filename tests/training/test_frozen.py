@@ -28,7 +28,7 @@ def two_steps(recipe, cpu, critic=None):
     for backbone in (text_backbone(model), trainer.critic.module.backbone):
         backbone.layers[0].mlp.register_forward_pre_hook(lambda _, inputs: tokens.append(inputs[0].shape[1]))
     for _ in range(2):
-        batch = Batch(EPISODES, trainer.packer, [1.0, 0.0, 0.5, 1.0, 0.0])
+        batch = Batch(EPISODES, trainer.packer, [1.0, -1.0, 0.5, 1.0, -0.5])  # no episode is passed over
         with trainer.using_critic():
             estimate = trainer.estimate_advantages(batch)
             metrics = trainer.update_critic(batch, estimate)
