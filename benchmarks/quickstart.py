@@ -13,6 +13,9 @@ import sys
 import time
 from pathlib import Path
 
+from termrise.envs.folders import claimed
+from termrise.envs.storage import write_record
+
 _FIND_RECIPE = "from termrise import configs; print(configs.__path__[0] + '/recipes/quickstart.yaml')"
 
 
@@ -39,11 +42,13 @@ def main():
     options = parser.parse_args()
     recipe = subprocess.check_output([options.against, "-P", "-c", _FIND_RECIPE], text=True).strip()
     results = {}
-    for side, python in {"other": options.against, "this": sys.executable}.items():
-        if not (stored := options.out / f"{side}.json").exists() and options.only in (None, side):
-            stored.write_text(json.dumps(measure(python, recipe, options.out / side)))
-        if stored.exists():
-            results[side] = json.loads(stored.read_text())
+    with claimed(options.out, "timing", "--out"):
+        write_record(options.out / "timing.json", {"against": options.against})
+        for side, python in {"other": options.against, "this": sys.executable}.items():
+            if not (stored := options.out / f"{side}.json").exists() and options.only in (None, side):
+                stored.write_text(json.dumps(measure(python, recipe, options.out / side)))
+            if stored.exists():
+                results[side] = json.loads(stored.read_text())
     if len(results) == 2:
         results["ratio"] = results["this"]["minutes"] / results["other"]["minutes"]
     print(json.dumps(results))

@@ -151,7 +151,7 @@ def test_trl_sees_termrises_prompt_and_trains_on_generated_tokens_only(helped, t
     monkeypatch.setattr(grpo.Player, "__call__", recorded)
     monkeypatch.setitem(grpo.REWARDS, "spr", lambda *_: next(rewards))  # a random model's would all be equal
     algorithm = RprConfig(kind="rpr", advantage="grpo", tasks_per_step=1, rollouts_per_task=4, actor_lr=1e-3)
-    setup = grpo.Setup(str(tiny_folder), algorithm, [1e-9], helped, skip_flat=True)
+    setup = grpo.Setup(str(tiny_folder), algorithm, [1e-9], helped)
     grpo.train(recipe, setup, [task], {task.name: 1}, cpu, tmp_path)
 
     assert [len(episode.turns) for episode in played] == [2] * 4

@@ -116,7 +116,7 @@ class Benchmark:
         trials = []
         for rate in self.rates:
             name, algorithm = f"search-{rate:g}", self._algorithm(_TASKS_FROM_BASE, rate)
-            setup = (self.recipe().model.name, algorithm, self._moments(_SEARCH_MINUTES, 1), _ROLLOUTS // 2, True)
+            setup = (self.recipe().model.name, algorithm, self._moments(_SEARCH_MINUTES, 1), _ROLLOUTS // 2)
             trials.append(self._once(name, lambda name=name, setup=setup: self._train_trl(name, setup, "validation")))
         best = max(trials, key=lambda trial: (trial["points"][-1]["pass_rate"], trial["reward"]))
         return {"lr": best["lr"], "trials": trials}
@@ -124,18 +124,18 @@ class Benchmark:
     def _from_base(self, name: str, helped: int) -> Result:
         algorithm = self._algorithm(_TASKS_FROM_BASE, self.lr or finished(self.out)["search"]["lr"])
         return self._train_trl(
-            name, (self.recipe().model.name, algorithm, self._moments(RACE_MINUTES, self.checkpoints), helped, True)
+            name, (self.recipe().model.name, algorithm, self._moments(RACE_MINUTES, self.checkpoints), helped)
         )
 
     def _trl_from_rsr(self) -> Result:
-        """At the rate of the recipe's RPR, or the quickstart's. Like termrise, it skips groups of equal rewards."""
+        """At the rate of the recipe's RPR, or the quickstart's."""
         algorithm = self._algorithm(_TASKS_FROM_RSR, self.lr or self._rpr().actor_lr)
         common, tried = (self._rsr_actor(), algorithm), {}
         for setup in self.setups if len(self.setups) > 1 else ():  # one step of each
-            trial = self._timed_trl(f"setup-{setup.replace(':', '-')}", (*common, [0], 0, True, *_engine(setup)))
+            trial = self._timed_trl(f"setup-{setup.replace(':', '-')}", (*common, [0], 0, *_engine(setup)))
             tried[setup] = trial["episodes"] / trial["seconds"]
         fastest = max(tried, key=tried.get, default=self.setups[0])
-        result = self._train_trl("trl-rsr", (*common, self._moments(_RSR_MINUTES, 1), 0, True, *_engine(fastest)))
+        result = self._train_trl("trl-rsr", (*common, self._moments(_RSR_MINUTES, 1), 0, *_engine(fastest)))
         return result | {"setup": fastest, "setups": tried}
 
     def _termrise_grpo(self) -> Result:

@@ -53,8 +53,6 @@ class Setup:
     """A checkpoint is saved after the step that passes each. The last ends the training."""
     helped: int = 0
     """How many of a task's rollouts get hints and examples."""
-    skip_flat: bool = False
-    """Whether groups of equal rewards, whose gradient is zero, are cut to one token to save their cost."""
     engine: str = "generate"
     """What samples: `generate`, `continuous` or `vllm`."""
     micro_batch: int = 4
@@ -86,9 +84,9 @@ class Player:
             for e in episodes
         ]
         rows = []
-        for index, episode in enumerate(episodes):
+        for index, episode in enumerate(episodes):  # a group of equal rewards has no gradient, and is cut to one token
             flat = len(set(rewards[index - index % size :][:size]) - {None}) < 2
-            rows.append(_row(episode) if episode.trainable and not (flat and self._setup.skip_flat) else _NOTHING)
+            rows.append(_row(episode) if episode.trainable and not flat else _NOTHING)
         self.metrics = {
             "episodes": len(episodes),
             "errors": rewards.count(None),
