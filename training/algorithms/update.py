@@ -31,7 +31,7 @@ class ActorUpdate:
     update: Update
     old_logprobs: Tensor
     scored: Tensor
-    """[tokens] False in the episodes that were passed over, where `old_logprobs` is 0."""
+    """[tokens] False in the episodes that were skipped, where `old_logprobs` is 0."""
     entropy: float
     clip_fraction: float
     kl: float | None
