@@ -15,6 +15,7 @@ from .section import Count, Fraction, Names, NonNegative, Positive, Section, Siz
 
 STORED = "stored"
 """The context in which a run's stored recipe is validated. It was checked when it was given, and imports nothing."""
+_REFERENCES = "the training tasks' reference solutions"
 
 
 class StageConfig(Section):
@@ -119,15 +120,28 @@ class SftConfig(Section):
 
 class SftStageConfig(SftConfig, StageConfig):
     kind: Literal["sft"] = "sft"
-    data: Names = Field(min_length=1)
+    data: Names = ()
     """The files, folders or [Hub datasets](../how-to/sources.md#data-for-sft) to train on. They hold [chats or
     trajectories](../how-to/agents.md#a-start-for-a-weak-model)."""
+    references: bool = False
+    """If true, the stage trains on the training tasks' [reference solutions](../how-to/exploration.md#sft-on-references).
+    The model card then says so."""
+    references_per_family: Size | None = None
+    """The most tasks of one family that lend their reference solution. They are the same in every stage of a run."""
 
     def describe(self) -> str:
-        return f"SFT on {', '.join(self.data)}, {self.epochs} epochs"
+        return f"SFT on {', '.join([*self.data, *['reference solutions'] * self.references])}, {self.epochs} epochs"
 
     def teachers(self, endpoint: EndpointConfig | None) -> list[str]:
-        return [f"the dataset {_last_part(name)}" for name in self.data]
+        return [f"the dataset {_last_part(name)}" for name in self.data] + [_REFERENCES] * self.references
+
+    @model_validator(mode="after")
+    def _has_a_source(self) -> Self:
+        if self.references_per_family and not self.references:
+            raise ValueError("references_per_family limits the use of references: set references to true")
+        if not (self.data or self.references):
+            raise ValueError("there is nothing to train on: name a dataset in data, or set references to true")
+        return self
 
 
 class RsrSftConfig(SftConfig):
@@ -250,7 +264,7 @@ class RprConfig(StageConfig):
 
     def teachers(self, endpoint: EndpointConfig | None) -> list[str]:
         return [
-            *(["the training tasks' reference solutions"] if self.guidance and self.guidance.references else []),
+            *([_REFERENCES] if self.guidance and self.guidance.references else []),
             *([f"distillation of {_last_part(self.distillation.teacher)}"] if self.distillation else []),
         ]
 

@@ -30,7 +30,7 @@ from termrise.training.rollout.messages import Sampling
 from termrise.training.rollout.protocols.choice import make_protocol
 from termrise.training.rollout.template import ChatTemplate
 from termrise.training.stages.rpr.guidance import Guidance
-from termrise.training.stages.rpr.solutions import as_replies, first_share, steps_of_reference
+from termrise.training.stages.solutions import as_replies, first_share, steps_of_reference
 from tiny_models import save_tiny
 
 STAGE = {"kind": "rpr", "tasks_per_step": 2, "rollouts_per_task": 2, "advantage": "grpo", "max_logprob_gap": 99}

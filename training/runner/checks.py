@@ -64,7 +64,7 @@ def check_recipe(recipe: Recipe) -> Sources:
         for family in set(stage.divisors) - families if isinstance(stage, RprConfig) else ():
             raise UserError(f'stages[{index}].divisors: the pool has no family "{family}"; {suggest(family, families)}')
         try:
-            if isinstance(stage, SftStageConfig):
+            if isinstance(stage, SftStageConfig) and stage.data:
                 _check_dataset(stage, recipe)
             for source in stage.discovery.imported if isinstance(stage, RsrConfig) else ():
                 check_source(source, recipe.sandbox)

@@ -2,16 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
 from itertools import groupby, islice
 from statistics import fmean
 from typing import Any
 
 from numpy.random import RandomState
 
-from ....configs.harness import OWN_LOOP
 from ....configs.stages import RprConfig
-from ....envs.seeds import derive_seed
 from ....envs.trajectory import Trajectory
 from ...algorithms.batch import group_of
 from ...rollout.episode import Episode
@@ -20,7 +17,7 @@ from ...rollout.messages import Sampling
 from ...rollout.metrics import Metrics
 from ...rollout.scaffolds import GuidedStart
 from ...stage import StageContext
-from .solutions import Replies, as_replies, attempts_in, first_share, steps_of_pass, steps_of_reference
+from ..solutions import Replies, as_replies, attempts_in, first_share, guided_job, lenders, steps_of_pass, steps_of_reference
 
 _ENOUGH = 0.5  # the pass rate at which a task needs less help
 
@@ -39,7 +36,8 @@ class Guidance:
         self._passes: dict[str, list[str]] = {}
         self._unusable: set[str] = set()
         self._chosen: dict[str, dict[str, float]] = {}  # for each step that is under way, its tasks and their help
-        self._lenders = self._choose_lenders()
+        most = config.guidance.references_per_family
+        self._lenders = lenders(context.pool, most, context.recipe.run.seed) if config.guidance.references else set()
         self._note_passes(attempts_in(context.earlier))
 
     def state_dict(self) -> dict[str, Any]:
@@ -65,10 +63,9 @@ class Guidance:
             sampling = Sampling(
                 self._stage.temperature, forced=first_share(work, share) if share < 1 else work + claims
             )
-            task, scaffold = self._context.pool.task(name).bare, partial(GuidedStart, name not in self._passes)
             for attempt in range(self._stage.rollouts_per_task if share < 1 else 1):
                 seed = self._context.seed(step, name, "guided", attempt)
-                yield Job(task, seed, sampling, scaffold, harness=OWN_LOOP)
+                yield guided_job(self._context.pool.task(name), seed, sampling, name not in self._passes)
 
     def learn(self, step: int, episodes: Sequence[Episode]) -> list[Episode]:
         """Adjusts each task's help. Returns the episodes without those that have shown their solution to be wrong."""
@@ -116,16 +113,7 @@ class Guidance:
     def _replies(self, name: str) -> tuple[Replies, Replies]:
         rollouts, task = self._context.rollouts, self._context.pool.task(name)
         steps = self._passes.get(name) or steps_of_reference(task)
-        return as_replies(steps, rollouts.protocol, rollouts.policy.template) if steps else ((), ())
-
-    def _choose_lenders(self) -> set[str]:
-        """The tasks whose references may be used. They depend on the run's seed, and not on the stage."""
-        entries, families = self._context.pool.entries.values(), defaultdict(list)
-        for entry in entries if self._config.references else ():
-            if not (entry.grown and self._config.references_per_family):
-                families[entry.family].append(entry.name)
-        order = partial(derive_seed, self._context.recipe.run.seed, "lenders")
-        return {n for own in families.values() for n in sorted(own, key=order)[: self._config.references_per_family]}
+        return as_replies(steps, rollouts.protocol, rollouts.policy.template)
 
     def _note_passes(self, attempts: Iterable[Trajectory]) -> None:
         """A task keeps the solution that it is being guided by."""

@@ -1,4 +1,4 @@
-"""The SFT stage: a start for a weak model, from a dataset of chats or trajectories."""
+"""The SFT stage: a start for a weak model, from a dataset or from the tasks' reference solutions."""
 
 import logging
 from collections import Counter
@@ -17,7 +17,8 @@ from ...rollout.messages import Reply
 from ...rollout.transcript import Transcript
 from ...stage import StageContext, State
 from .chats import SftChat, read_chat
-from .examples import rows_of
+from .examples import examples_of, rows_of
+from .references import play_references
 from .trainer import fine_tune
 
 _log = logging.getLogger(__name__)
@@ -41,6 +42,21 @@ class SftStage:
         return fine_tune(state, self._config, self._context, self._make_examples)
 
     def _make_examples(self) -> Iterator[dict[str, Any]]:
+        if self._config.references:
+            yield from self._from_references()
+        if self._config.data:
+            yield from self._from_data()
+
+    def _from_references(self) -> Iterator[dict[str, Any]]:
+        context = self._context
+        if not (episodes := play_references(self._config.references_per_family, context)) and not self._config.data:
+            raise UserError(
+                f"{context.name}: references: no training task has one that can be used; raise "
+                "rollout.max_reply_tokens, or train on data"
+            )
+        return examples_of(episodes if context.hardware.ranks.is_main_process else ())
+
+    def _from_data(self) -> Iterator[dict[str, Any]]:
         context, tally = self._context, self._tally
         for rows in tally.usable(read_rows(self._config.data, context.recipe.sandbox), self._examples):
             yield from rows

@@ -2,23 +2,44 @@
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from ....envs.tasks.task import Task
-from ....envs.terminal.syntax import parse, split_exit, statements
-from ....envs.trajectory import Trajectory, Turn
-from ...rollout.episode import Episode
-from ...rollout.messages import Message
-from ...rollout.protocols.seam import ReplyProtocol
-from ...rollout.scaffolds import GuidedStart
-from ...rollout.template import ChatTemplate
+from ...configs.harness import OWN_LOOP
+from ...envs.pool.pool import Pool
+from ...envs.seeds import derive_seed
+from ...envs.tasks.task import Task
+from ...envs.terminal.syntax import parse, split_exit, statements
+from ...envs.trajectory import Trajectory, Turn
+from ..rollout.episode import Episode
+from ..rollout.loop import Job
+from ..rollout.messages import Message, Sampling
+from ..rollout.protocols.seam import ReplyProtocol
+from ..rollout.scaffolds import GuidedStart
+from ..rollout.template import ChatTemplate
 
 Replies = tuple[tuple[int, ...], ...]
 _ONLY_FOR_SCRIPTS = re.compile(r"set [-+][\w +-]+")  # `set -e` would end the agent's lasting shell
 _OWN_FILES = re.compile(r"/solution\b|/oracle\b|BASH_SOURCE|dirname \W*0")
+
+
+def lenders(pool: Pool, per_family: int | None, seed: int) -> set[str]:
+    """The tasks whose references may be used. They depend on the run's seed, and not on the stage."""
+    families = defaultdict(list)
+    for entry in pool.entries.values():
+        if not (entry.grown and per_family):
+            families[entry.family].append(entry.name)
+    order = partial(derive_seed, seed, "lenders")
+    return {name for own in families.values() for name in sorted(own, key=order)[:per_family]}
+
+
+def guided_job(task: Task, seed: int, sampling: Sampling, from_reference: bool) -> Job:
+    """It has no wrappers and no harness, since the solution was verified without them."""
+    return Job(task.bare, seed, sampling, partial(GuidedStart, from_reference), harness=OWN_LOOP)
 
 
 def steps_of_reference(task: Task) -> list[str]:
@@ -46,6 +67,8 @@ def attempts_in(stages: Iterable[Path]) -> Iterator[Trajectory]:
 
 def as_replies(steps: Sequence[str], protocol: ReplyProtocol, template: ChatTemplate) -> tuple[Replies, Replies]:
     """The ids of the replies that do the work, and of those that claim it. Empty if the protocol cannot say them."""
+    if not steps:
+        return (), ()
     claims, config = [Turn("", claim=True)] * (1 + protocol.confirms), template.config
     turns = min(len(steps), max(1, config.max_turns - len(claims)))
     joint = "; " if protocol.shape.one_line else "\n"
