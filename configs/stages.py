@@ -61,6 +61,11 @@ class DiscoveryConfig(Section):
     any are given, `attempts` may be 0."""
     rounds: Size = 1
     """The number of rounds of discovery. Each round is played as one batch."""
+    retries: Count = 0
+    """How many times a round may [double its attempts](../how-to/exploration.md#retries) at the tasks that it has not
+    solved. These come on top of `attempts`."""
+    favour_mixed: bool = False
+    """If true, each round [favours the families](../how-to/exploration.md#retries) that pass only sometimes."""
     enough_per_family: Size | None = None
     """A target number of successes for each family. Each round favours the families that are furthest from it."""
     max_turns: Size | None = None
@@ -124,8 +129,8 @@ class SftStageConfig(SftConfig, StageConfig):
     """The files, folders or [Hub datasets](../how-to/sources.md#data-for-sft) to train on. They hold [chats or
     trajectories](../how-to/agents.md#a-start-for-a-weak-model)."""
     references: bool = False
-    """If true, the stage trains on the training tasks' [reference solutions](../how-to/exploration.md#sft-on-references).
-    The model card then says so."""
+    """If true, the stage trains on the [reference solutions](../how-to/exploration.md#sft-on-references) of the
+    training tasks. The model card then says so."""
     references_per_family: Size | None = None
     """The most tasks of one family that lend their reference solution. They are the same in every stage of a run."""
 
@@ -164,6 +169,7 @@ class RsrConfig(StageConfig):
     def describe(self) -> str:
         discovery, scaffolds = self.discovery, ", ".join(dict.fromkeys(self.discovery.scaffolds))
         found = f"up to {discovery.attempts} attempts{' by the teacher' * discovery.teacher} ({scaffolds})"
+        found += " and retries" * bool(discovery.retries)
         imported = "".join(f", successes from {name}" for name in discovery.imported)
         rewriting = f"runbooks by {self.rewrite.planner}" if self.rewrite.enabled else "no rewriting"
         return f"{found}{imported}, {rewriting}, then SFT"
@@ -192,7 +198,11 @@ class RprConfig(StageConfig):
     rollouts_per_task: Size = 1
     """How many episodes are played for each drawn task."""
     favour_mixed: bool = False
-    """If true, families are drawn by the variance of their last 24 outcomes, instead of every task once an epoch."""
+    """If true, the step [favours the families](../how-to/exploration.md#retries) that pass only sometimes, instead of
+    drawing every task once an epoch."""
+    retries: Count = 0
+    """How many times a step may [double the rollouts](../how-to/exploration.md#retries) of a task on which all of
+    them have failed."""
     refills: Count = 0
     """How many times a step may draw new tasks in place of those whose rollouts all had the same result."""
     max_staleness: Count = 0
@@ -270,7 +280,8 @@ class RprConfig(StageConfig):
 
     def describe(self) -> str:
         steps = f"{self.steps} steps of {self.tasks_per_step * self.rollouts_per_task} episodes, reward {self.reward}"
-        steps += ", guided" * bool(self.guidance) + ", with distillation" * bool(self.distillation)
+        steps += ", with retries" * bool(self.retries) + ", guided" * bool(self.guidance)
+        steps += ", with distillation" * bool(self.distillation)
         if not self.uses_critic:
             return f"{steps}, no critic"
         new = f"a new critic after {self.critic.warmup_steps} warm-up steps"
@@ -286,8 +297,8 @@ class RprConfig(StageConfig):
             for key, ours, signature in (("advantage", ("gae", "grpo"), ESTIMATOR), ("loss", ("ppo",), LOSS)):
                 if (name := getattr(self, key)) not in ours:
                     Plugin(name, dict.fromkeys(ours, NotImplemented), key, signature)
-        if self.advantage == "grpo" and self.rollouts_per_task < 2:
-            raise ValueError("grpo compares rollouts of one task: set rollouts_per_task to 2 or more")
+        if self.advantage == "grpo" and self.rollouts_per_task < 2 and not self.retries:
+            raise ValueError("grpo compares rollouts of one task: set rollouts_per_task to 2 or more, or set retries")
         if self.refills and self.rollouts_per_task < 2:
             raise ValueError("refills compares rollouts of one task: set rollouts_per_task to 2 or more")
         if self.guidance and self.guidance.share * self.tasks_per_step < 1:

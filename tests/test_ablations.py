@@ -65,8 +65,8 @@ def test_runs_at_once_share_no_core():
         ("ppo-alone", 1, {"steps"}),
     ],
 )
-def test_an_arm_differs_from_the_quickstart_only_in_what_it_tests(arm, index, keys):
+def test_an_arm_differs_from_the_main_arm_only_in_what_it_tests(arm, index, keys):
     own = load_recipe(f"ablations/{arm}", ["run.branch_from=parent"] * (arm in BRANCHES)).stages[0]
-    listing = differences(load_recipe("quickstart").stages[index].model_dump(), own.model_dump())
+    listing = differences(load_recipe("hinted").stages[index].model_dump(), own.model_dump())
     changed = {line.split(":")[0].strip() for line in listing.splitlines()[1:]}
     assert {"rewrite" if key.startswith("rewrite.") else key for key in changed} == keys

@@ -25,7 +25,7 @@ T = TypeVar("T")
 Result = dict[str, Any]
 ARMS = ("termrise", "search", "trl", "trl-help", "trl-rsr", "termrise-grpo")
 _ROLLOUTS = 8  # TRL's default group
-# From the base model, many small steps suit a run of minutes. From RSR-1, a step has the quickstart's 64 episodes.
+# From the base model, many small steps suit a run of minutes. From RSR-1, a step has 64 episodes, as in `hinted`.
 _TASKS_FROM_BASE, _TASKS_FROM_RSR = 4, 8
 _SEARCH_MINUTES, _RSR_MINUTES = 2, 4
 _SHARED = {
@@ -128,7 +128,7 @@ class Benchmark:
         )
 
     def _trl_from_rsr(self) -> Result:
-        """At the rate of the recipe's RPR, or the quickstart's."""
+        """At the rate of the recipe's RPR, or that of `hinted`."""
         algorithm = self._algorithm(_TASKS_FROM_RSR, self.lr or self._rpr().actor_lr)
         common, tried = (self._rsr_actor(), algorithm), {}
         for setup in self.setups if len(self.setups) > 1 else ():  # one step of each
@@ -152,7 +152,7 @@ class Benchmark:
         return str(actor)
 
     def _rpr(self) -> RprConfig:
-        stages = *self.recipe().stages, *load_recipe("quickstart", []).stages
+        stages = *self.recipe().stages, *load_recipe("hinted", []).stages
         return next(stage for stage in stages if isinstance(stage, RprConfig))
 
     def _algorithm(self, tasks: int, lr: float) -> RprConfig:

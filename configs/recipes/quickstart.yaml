@@ -1,4 +1,4 @@
-# A 135M model through all five stages, on two CPU cores or one GPU.
+# A 135M model through SFT on a few references, and then RSR and RPR twice, on two CPU cores or one GPU.
 run:
   deterministic: true
 model:
@@ -15,62 +15,41 @@ rollout:
   one_line: true
   summarise: false
   max_turns: 4
-  max_reply_tokens: 24
+  max_reply_tokens: 32
   max_context_tokens: 1536
   concurrency: 256
 eval:
   temperature: 1.0
   top_p: 0.95
 stages:
-  # A model this small finds almost nothing unaided, and cannot write or follow a runbook in prose.
+  # A model this small finds almost nothing unaided. This is the only help that it gets.
+  - {kind: sft, references: true, references_per_family: 3, lr: 1.0e-4, epochs: 6, batch_size: 4}
   - kind: rsr
-    discovery:
-      scaffolds: [state-machine, plain, state-machine, retry, state-machine, state-machine, state-machine]
-      attempts: 504
-      rounds: 2
-      enough_per_family: 10
-      max_turns: 3
-      temperature: 0.6
-      hints: true
-      examples: true
-    rewrite: &rewrite
-      planner: extract
-      executions: 3
-      until_accepted: true
-      temperature: 0.6
-      show: stepwise
-      examples: true
-    sft: {lr: 1.0e-4, epochs: 2, batch_size: 8, max_per_family: 8, max_failed_commands: 0}
+    discovery: {scaffolds: [plain], attempts: 280, retries: 3, temperature: 1.2}
+    sft: {lr: 1.0e-4, epochs: 2, batch_size: 4, max_per_family: 5, max_failed_commands: 0}
   - kind: rpr
-    steps: 8
+    steps: 7
     tasks_per_step: 32
-    rollouts_per_task: 2
+    retries: 3
     favour_mixed: true
-    actor_lr: 1.5e-5
+    temperature: 1.1
+    actor_lr: 4.0e-5
     critic:
       cold_start: true
-      warmup_steps: 2
+      warmup_steps: 0
       calibration_steps: 1
       layers: 16  # with 8, it explains almost nothing
       lr: 2.0e-4
       head_lr: 5.0e-4
       minibatches: 4
   - kind: rsr
-    discovery:
-      scaffolds: [state-machine, plain, state-machine, retry, state-machine]
-      attempts: 280
-      rounds: 2
-      enough_per_family: 6
-      max_turns: 3
-      hints: true
-      examples: true
-    rewrite: *rewrite
-    sft: {lr: 5.0e-5, epochs: 1, batch_size: 8, max_per_family: 6, max_failed_commands: 0}
+    discovery: {scaffolds: [plain], attempts: 160, rounds: 2, retries: 3, favour_mixed: true, temperature: 1.1}
+    sft: {lr: 7.0e-5, epochs: 2, batch_size: 4, max_per_family: 12, max_failed_commands: 0}
   - kind: rpr
-    steps: 8
+    steps: 4
     tasks_per_step: 32
-    rollouts_per_task: 2
+    retries: 3
     favour_mixed: true
-    temperature: 1.15  # by now the policy is sharp, and would explore little at 1
-    actor_lr: 1.5e-5
-    critic: {calibration_steps: 1, lr: 2.0e-4, head_lr: 5.0e-4, minibatches: 4}
+    temperature: 1.1
+    actor_lr: 2.0e-5
+    critic: {calibration_steps: 0, lr: 2.0e-4, head_lr: 5.0e-4, minibatches: 4}

@@ -1,5 +1,5 @@
-# The quickstart's five stages on a few easy families: a check that everything runs, not a way to a good agent.
-extends: quickstart
+# Two rounds of RSR and RPR on a few easy families: a check that everything runs, not a way to a good agent.
+extends: hinted
 model:
   freeze_layers: 0
 tasks:

@@ -1,5 +1,5 @@
-# The quickstart's RSR, cut to what gains most in the first few minutes, and run twice.
-extends: quickstart
+# The RSR of `hinted`, cut to what gains most in the first few minutes, and run twice.
+extends: hinted
 tasks:
   builtin: {unseen_phrasing: 0, unseen_family: 0}
 stages:

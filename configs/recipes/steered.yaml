@@ -1,5 +1,5 @@
-# The quickstart's stages as a menu: the run chooses their order, their length and their checkpoints.
-extends: quickstart
+# The stages of `hinted` as a menu: the run chooses their order, their length and their checkpoints.
+extends: hinted
 tasks:
   builtin: {validation: 112}
 steer:

@@ -10,7 +10,7 @@ import yaml
 
 from ...configs.redaction import redact
 from ...configs.rpr_parts import GuidanceConfig
-from ...configs.stages import RsrConfig
+from ...configs.stages import RsrConfig, SftStageConfig
 from ...training.evaluation.limits import limits_met
 from ...training.run.records import Gain, Rate, StageRecord
 from .serving import Serving
@@ -82,7 +82,9 @@ def _method(source: StoredRun, stage: StageRecord) -> Iterator[str]:
             yield _guidance(checked(GuidanceConfig, guidance, source.path / "stages" / stage.name))
         yield from ["It was also trained towards a teacher's probabilities."] * bool(config.get("distillation"))
     elif kind == "sft":
-        yield "Supervised fine-tuning on a dataset."
+        sft = checked(SftStageConfig, config, source.path / "stages" / stage.name)
+        sources = ["a dataset"] * bool(sft.data) + [_references(sft.references_per_family)] * sft.references
+        yield f"Supervised fine-tuning on {' and on '.join(sources)}."
     elif kind == "evolve":
         yield "Added harder generations of the training tasks, and trained nothing."
     elif kind == "rig":
@@ -96,15 +98,19 @@ def _method(source: StoredRun, stage: StageRecord) -> Iterator[str]:
         yield from (str(row.get("text", "")) for row in decisions if row.get("kind") == "rollback")
 
 
+def _references(per_family: int | None) -> str:
+    return "reference solutions" + f", of up to {per_family} tasks in each family" * bool(per_family)
+
+
 def _guidance(config: GuidanceConfig) -> str:
-    most = f", of up to {config.references_per_family} tasks in each family" * bool(config.references_per_family)
-    sources = ["earlier passes"] * config.passes + [f"reference solutions{most}"] * config.references
+    sources = ["earlier passes"] * config.passes + [_references(config.references_per_family)] * config.references
     return f"Help: some episodes were forced to start along {' or '.join(sources)}, and those tokens were trained on."
 
 
 def _rsr(config: RsrConfig) -> Iterator[str]:
     discovery, rewrite = config.discovery, config.rewrite
-    yield f"RSR: up to {discovery.attempts} attempts at discovery, then fine-tuning on verified episodes."
+    retries = " and retries of those that failed" * bool(discovery.retries)
+    yield f"RSR: up to {discovery.attempts} attempts at discovery{retries}, then fine-tuning on verified episodes."
     scaffolds = [name for name in dict.fromkeys(discovery.scaffolds) if name != "plain"]
     helps = {
         f"scaffolds ({', '.join(scaffolds)})": scaffolds,

@@ -122,7 +122,9 @@ def _work(stage: StageConfig, recipe: Recipe, tasks: int, families: int, pilot: 
     if isinstance(stage, RsrConfig):
         return _rsr(stage, families, pilot)
     if isinstance(stage, SftStageConfig):
-        return 0, sum(1 for _ in read_rows(stage.data, recipe.sandbox)) * stage.epochs * pilot.actor_s + pilot.sync_s
+        lent = min(tasks, families * (stage.references_per_family or tasks)) * stage.references
+        rows = sum(1 for _ in read_rows(stage.data, recipe.sandbox))
+        return lent, lent * pilot.gate_s + (lent + rows) * stage.epochs * pilot.actor_s + pilot.sync_s
     if isinstance(stage, RigStageConfig):
         episodes = min(stage.max_tasks, tasks) * recipe.rig.rollouts * (recipe.rig.rounds + 1)
         return episodes, episodes * pilot.episode_s
@@ -130,7 +132,8 @@ def _work(stage: StageConfig, recipe: Recipe, tasks: int, families: int, pilot: 
 
 
 def _rpr(stage: RprConfig, pilot: Pilot) -> tuple[float, float]:
-    batch, phases = stage.tasks_per_step * stage.rollouts_per_task, stage.phases(stage.critic.cold_start)
+    batch = stage.tasks_per_step * stage.rollouts_per_task * _growth(stage.rollouts_per_task, stage.retries, pilot)
+    phases = stage.phases(stage.critic.cold_start)
     steps, actor_steps, has_critic = len(phases), phases.count("ppo"), stage.uses_critic
     playing = steps * batch * pilot.episode_s
     updating = has_critic * steps * batch * pilot.critic_s + actor_steps * (batch * pilot.actor_s + pilot.sync_s)
@@ -140,7 +143,8 @@ def _rpr(stage: RprConfig, pilot: Pilot) -> tuple[float, float]:
 def _rsr(stage: RsrConfig, families: int, pilot: Pilot) -> tuple[float, float]:
     discovery, rewrite, rate = stage.discovery, stage.rewrite, pilot.discovery_rate
     most = families * stage.sft.max_per_family if stage.sft.max_per_family else float("inf")
-    successes = min(discovery.attempts * rate, most)
+    attempts = discovery.attempts * _growth(1, discovery.retries, pilot)
+    successes = min(attempts * rate, most)
     helped = successes * (1 if discovery.teacher else 1 - discovery.scaffolds.count("plain") / len(discovery.scaffolds))
     helped *= rewrite.enabled
     runbooks = helped * (1 if rewrite.planner == "extract" else rewrite.runbooks)
@@ -148,6 +152,11 @@ def _rsr(stage: RsrConfig, families: int, pilot: Pilot) -> tuple[float, float]:
     executions = runbooks * tries
     examples = min(successes - helped + executions * rate, most)
     shortened = min(1.0, (discovery.max_turns or pilot.turns) / pilot.turns)
-    played = discovery.attempts * shortened + executions + (0 if rewrite.planner == "extract" else runbooks)
+    played = attempts * shortened + executions + (0 if rewrite.planner == "extract" else runbooks)
     seconds = played * pilot.episode_s + examples * stage.sft.epochs * pilot.actor_s + pilot.sync_s
-    return discovery.attempts + executions, seconds
+    return attempts + executions, seconds
+
+
+def _growth(rollouts: int, retries: int, pilot: Pilot) -> float:
+    """The factor by which retries are expected to multiply a task's rollouts."""
+    return 1 + sum(2**n * (1 - pilot.discovery_rate) ** (rollouts * 2**n) for n in range(retries))

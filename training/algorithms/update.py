@@ -124,7 +124,8 @@ def _likelihood_weights(batch: Batch, config: RprConfig) -> Tensor:
 def _worth_a_pass(batch: Batch, weighted: Tensor) -> list[bool]:
     """[tokens] -> [episodes]. An episode with no weighted token has no gradient, as in a group of equal rewards.
 
-    Each group's first episode is scored all the same, so that the metrics cover every task.
+    A group's first episode is scored all the same, for the metrics, unless it is the group's only one.
     """
-    firsts = {0, *accumulate(batch.group_sizes)}
+    sizes = batch.group_sizes
+    firsts = {end - size for end, size in zip(accumulate(sizes), sizes, strict=True) if size > 1}
     return [index in firsts or bool(own.any()) for index, own in enumerate(weighted.cpu().split(batch.lengths))]

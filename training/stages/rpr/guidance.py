@@ -17,7 +17,17 @@ from ...rollout.messages import Sampling
 from ...rollout.metrics import Metrics
 from ...rollout.scaffolds import GuidedStart
 from ...stage import StageContext
-from ..solutions import Replies, as_replies, attempts_in, first_share, guided_job, lenders, steps_of_pass, steps_of_reference
+from ..curriculum import smoothed_rate
+from ..solutions import (
+    Replies,
+    as_replies,
+    attempts_in,
+    first_share,
+    guided_job,
+    lenders,
+    steps_of_pass,
+    steps_of_reference,
+)
 
 _ENOUGH = 0.5  # the pass rate at which a task needs less help
 
@@ -129,8 +139,3 @@ class Guidance:
         if self._config.passes:
             self._passes |= (found := self._context.hardware.ranks.on_main_process(new))
             self._unusable -= found.keys()
-
-
-def smoothed_rate(passes: int, attempts: int) -> float:
-    """A pass rate that is never 0 or 1, and is a half before any attempt."""
-    return (passes + 0.5) / (attempts + 1)

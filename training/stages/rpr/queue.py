@@ -1,6 +1,7 @@
 """Each step's episodes, started `max_staleness` steps early, so that no token is older than that."""
 
 from collections import deque
+from dataclasses import replace
 from itertools import groupby
 
 from ....configs.stages import RprConfig
@@ -10,7 +11,8 @@ from ...rollout.loop import Job
 from ...rollout.messages import Sampling
 from ...rollout.stream import RolloutFuture
 from ...stage import StageContext
-from .guidance import Guidance, is_guided, smoothed_rate
+from ..curriculum import chances_of_contrast
+from .guidance import Guidance, is_guided
 
 
 class RolloutQueue:
@@ -27,7 +29,8 @@ class RolloutQueue:
     def load_state_dict(self, state: list[list[str]]) -> None:
         self._drawn = state
 
-    def collect(self, step: int) -> list[Episode]:
+    def collect(self, step: int) -> tuple[list[Episode], set[Episode]]:
+        """The step's episodes, and those among them that are retries."""
         for ahead in range(len(self._under_way), min(self._steps - step, self._config.max_staleness + 1)):
             if ahead == len(self._drawn):
                 self._drawn.append(self._draw(step + ahead))
@@ -36,9 +39,10 @@ class RolloutQueue:
             self._under_way.append((jobs, self._context.rollouts.submit(jobs)))
         if (following := step + len(self._drawn)) < self._steps:
             self._context.pool.look_ahead(self._config.tasks_per_step, self._context.seed(following), self._weights())
-        episodes = self._context.collector.collect(*self._under_way[0])
+        first = self._context.collector.collect(*self._under_way[0])
+        episodes = self._with_retries(self._under_way[0][0], first)
         del self._under_way[0], self._drawn[0]
-        return episodes
+        return episodes, set(episodes) - set(first)
 
     def refill(self, step: int, episodes: list[Episode]) -> list[Episode]:
         """Further episodes: a new task for each whose rollouts all had the same result, which gives no contrast."""
@@ -56,6 +60,18 @@ class RolloutQueue:
         while self._under_way:
             self._under_way.pop()[1].cancel()
 
+    def _with_retries(self, jobs: list[Job], episodes: list[Episode]) -> list[Episode]:
+        """Each retry doubles the groups that have only failures."""
+        context, job_of = self._context, dict(zip(episodes, jobs, strict=True))
+        groups = [list(group) for _, group in groupby(episodes, group_of)]
+        for _ in range(self._config.retries):
+            wanted = [(group, len(group) + n) for group in filter(_all_failed, groups) for n in range(len(group))]
+            again = [replace(job := job_of[group[0]], seed=context.seed("retry", job.seed, n)) for group, n in wanted]
+            played = context.collector.collect(again, context.rollouts.submit(again)) if again else []
+            for (group, _), episode in zip(wanted, played, strict=True):
+                group.append(episode)
+        return [episode for group in groups for episode in group]
+
     def _draw(self, step: int) -> list[str]:
         guided = self._guidance.choose(step) if self._guidance and self._phases[step] == "ppo" else 0
         return self._context.pool.choose(
@@ -63,8 +79,8 @@ class RolloutQueue:
         )
 
     def _weights(self) -> dict[str, float] | None:
-        families = self._context.pool.families
-        return {family: self._mixedness(family) for family in families} if self._config.favour_mixed else None
+        config, pool = self._config, self._context.pool
+        return chances_of_contrast(pool, config.rollouts_per_task, config.retries) if config.favour_mixed else None
 
     def _jobs(self, step: int, names: list[str], first: int = 0) -> list[Job]:
         config, context = self._config, self._context
@@ -80,11 +96,10 @@ class RolloutQueue:
             for attempt in range(config.rollouts_per_task)
         ]
 
-    def _mixedness(self, family: str) -> float:
-        """The variance of the family's recent outcomes, smoothed so that no family is ever left out."""
-        rate = smoothed_rate(*self._context.pool.recent(family))
-        return rate * (1 - rate)
-
 
 def _all_alike(group: list[Episode]) -> bool:
     return len({(episode.trajectory.verdict.success, episode.trajectory.verdict.passed) for episode in group}) == 1
+
+
+def _all_failed(group: list[Episode]) -> bool:
+    return not is_guided(group[0]) and all(episode.trajectory.verdict.outcome == "fail" for episode in group)

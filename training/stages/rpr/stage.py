@@ -41,10 +41,10 @@ class RprStage:
 
     def step(self, number: int) -> None:
         ppo, log, phase = self._ppo, self._log, self._phases[number]
-        played = self._queue.collect(number)
+        played, retries = self._queue.collect(number)
         played += self._queue.refill(number, played)
         sound = self._guidance.learn(number, played) if self._guidance else played
-        with log.step(phase, played), self._evolving_the_pool(number), self._models.training():
+        with log.step(phase, played, retries), self._evolving_the_pool(number), self._models.training():
             if not (episodes := trainable(sound, f"{self._context.name}, step {number},")):
                 return
             batch = Batch(episodes, ppo.packer, self._rewards.score(episodes))
@@ -105,7 +105,8 @@ class RprStage:
     def _cost(self) -> Cost:
         """Of one more step, at the pace of the last."""
         rows = [row for row in self._context.recorder.rows[-2:] if "reward" in row]
-        return Cost(seconds_of(rows[-1:]), self._config.tasks_per_step * self._config.rollouts_per_task)
+        most = self._config.tasks_per_step * self._config.rollouts_per_task * 2**self._config.retries
+        return Cost(seconds_of(rows[-1:]), most)
 
     def _save(self, state: State) -> State:
         with self._ppo.actor.resident():

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import asdict
 from statistics import fmean
@@ -26,11 +26,15 @@ class StepLog:
         self._context, self._guidance, self._alarms = context, guidance, Alarms(context.recorder.rows)
 
     @contextmanager
-    def step(self, phase: str, episodes: Sequence[Episode]) -> Iterator[None]:
+    def step(self, phase: str, episodes: Sequence[Episode], retries: Set[Episode]) -> Iterator[None]:
+        """Guided episodes and retries do not measure the policy, so most metrics leave them out."""
         context, recorder = self._context, self._context.recorder
-        unguided = [episode for episode in episodes if not is_guided(episode)]  # only they measure the policy
-        self._metrics, self._notes = episode_metrics(unguided), dict[Episode, dict[str, Any]]()
+        self._measured = [episode for episode in episodes if not (is_guided(episode) or episode in retries)]
+        self._metrics, self._notes = episode_metrics(self._measured), dict[Episode, dict[str, Any]]()
         self.add({"episodes": len(episodes)})
+        if retries:
+            passes = [episode.trajectory.verdict.success for episode in retries]
+            self.add({"retries/episodes": len(passes), "retries/pass_rate": fmean(passes)})
         if self._guidance:
             passes = [episode.trajectory.verdict.success for episode in filter(is_guided, episodes)]
             played = {"episodes": len(passes), "pass_rate": fmean(passes) if passes else None}
@@ -39,7 +43,7 @@ class StepLog:
             yield
         finally:  # the episodes of a step that failed are the evidence
             context.collector.write(episodes, self._notes)
-        recorder.write("families", [self._by_family(unguided).as_dict()])
+        recorder.write("families", [self._by_family(self._measured).as_dict()])
         drawn = context.pool.metrics(dict.fromkeys(episode.trajectory.task for episode in episodes))
         recorder.log(phase, self._metrics | prefixed("pool", drawn))
         for alarm in self._alarms.after(recorder.metrics.rows[-1]):
@@ -52,7 +56,7 @@ class StepLog:
     def add_rewards(self, batch: Batch) -> None:
         rewards = dict(zip(batch.episodes, batch.rewards.tolist(), strict=True))
         self._notes = {episode: {"reward": reward} for episode, reward in rewards.items()}
-        rewards = {episode: reward for episode, reward in rewards.items() if not is_guided(episode)}
+        rewards = {episode: rewards[episode] for episode in self._measured if episode in rewards}
         if not rewards:
             return
         total = math.fsum(rewards.values())

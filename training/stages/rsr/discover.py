@@ -2,8 +2,8 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import cycle, product
 
@@ -11,6 +11,7 @@ from ....configs.endpoints import EndpointConfig
 from ....configs.plugins import resolve
 from ....configs.stages import DiscoveryConfig
 from ....envs.llm.openai_api import describe_counts
+from ....envs.pool.pool import Pool
 from ....envs.tasks.task import Task
 from ....envs.trajectory import Trajectory
 from ...rollout.endpoint import EndpointPolicy
@@ -23,6 +24,7 @@ from ...rollout.policy import Chat
 from ...rollout.scaffolds import SCAFFOLDS, Scaffold
 from ...run.trained_on import TEACHER
 from ...stage import StageContext
+from ..curriculum import chances_of_contrast
 
 _log = logging.getLogger(__name__)
 
@@ -31,6 +33,8 @@ _log = logging.getLogger(__name__)
 class Success:
     task: Task
     episode: Episode
+    retries: int = 0
+    """How many retries it took, which shows how much it has to teach."""
 
 
 class _Teacher(EndpointPolicy):
@@ -56,12 +60,9 @@ def discover(config: DiscoveryConfig, context: StageContext, funnel: Counter[str
     found: list[Success] = []
     with context.recorder.progress(f"{context.name} discovery", config.attempts) as advance:
         for number in range(config.rounds):
-            weights = None
-            if config.enough_per_family:
-                have = Counter(success.task.family for success in found)
-                weights = {family: max(0, config.enough_per_family - have[family]) for family in context.pool.families}
-                if not any(weights.values()):
-                    break
+            weights = _weights(config, context.pool, found)
+            if weights and not any(weights.values()):
+                break
             size = len(range(number, config.attempts, config.rounds))
             jobs = []
             for draw, task in enumerate(context.pool.draw(size, context.seed("discovery", number), weights)):
@@ -72,20 +73,53 @@ def discover(config: DiscoveryConfig, context: StageContext, funnel: Counter[str
             if number + 1 < config.rounds:
                 following = len(range(number + 1, config.attempts, config.rounds))
                 context.pool.look_ahead(following, context.seed("discovery", number + 1), weights)
-            episodes = context.collector.play(jobs, advance)
-            for job, episode in zip(jobs, episodes, strict=True):
-                success = episode.trajectory.verdict.success and bool(episode.trajectory.turns)
-                for suffix in ("", f"/{episode.trajectory.scaffold}"):
-                    funnel.update({f"attempts{suffix}": 1, f"successes{suffix}": int(success)})
-                if success:
-                    found.append(Success(job.task, episode))
-            context.recorder.log("discovery", episode_metrics(episodes))
+            passed = _play(jobs, "discovery", context, funnel, advance)
+            found += [*passed, *_retry(_unsolved(jobs, passed), config.retries, context, funnel)]
     if teacher:
         counts = sum(context.hardware.ranks.gather(teacher.client.counts), Counter())
         funnel.update({f"teacher_requests/{name}": counts[name] for name in teacher.client.counts})
         if counts["rate_limited"] or counts["failed"]:
             _log.warning("%s: the teacher's requests: %s", context.name, describe_counts(counts))
     return found
+
+
+def _weights(config: DiscoveryConfig, pool: Pool, found: Sequence[Success]) -> dict[str, float] | None:
+    weights = chances_of_contrast(pool, 1, config.retries) if config.favour_mixed else None
+    if not (enough := config.enough_per_family):
+        return weights
+    have = Counter(success.task.family for success in found)
+    return {family: max(0, enough - have[family]) * (weights[family] if weights else 1) for family in pool.families}
+
+
+def _play(
+    jobs: Sequence[Job], phase: str, context: StageContext, funnel: Counter[str], advance: Callable[[], None]
+) -> list[Success]:
+    episodes, found = context.collector.play(jobs, advance), []
+    for job, episode in zip(jobs, episodes, strict=True):
+        success = episode.trajectory.verdict.success and bool(episode.trajectory.turns)
+        for suffix in ("", f"/{episode.trajectory.scaffold}"):
+            funnel.update({f"attempts{suffix}": 1, f"successes{suffix}": int(success)})
+        if success:
+            found.append(Success(job.task, episode))
+    context.recorder.log(phase, episode_metrics(episodes))
+    return found
+
+
+def _retry(failed: Sequence[Job], retries: int, context: StageContext, funnel: Counter[str]) -> Iterator[Success]:
+    """Each retry doubles the attempts at the tasks that have no success yet. A task keeps one success."""
+    for retry in range(1, retries + 1):
+        if not failed:
+            return
+        attempts = range(2 ** (retry - 1), 2**retry)
+        jobs = [replace(job, seed=context.seed("retry", job.seed, n)) for job in failed for n in attempts]
+        passed = _play(jobs, "retry", context, funnel, lambda: None)
+        yield from {success.task.name: replace(success, retries=retry) for success in passed}.values()
+        failed = _unsolved(failed, passed)
+
+
+def _unsolved(jobs: Sequence[Job], passed: Sequence[Success]) -> list[Job]:
+    solved = {success.task.name for success in passed}
+    return [job for job in jobs if job.task.name not in solved]
 
 
 def _examples(kind: type[Scaffold], config: DiscoveryConfig, context: StageContext) -> list[Message]:

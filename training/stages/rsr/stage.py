@@ -49,6 +49,7 @@ class RsrStage:
         rewriter = Rewriter(config.rewrite, context, funnel)
 
         found = import_successes(config, context, funnel) + discover(config.discovery, context, funnel)
+        found.sort(key=lambda success: -success.retries)
         successes = self._best(found, lambda success: success.episode.trajectory)
         plain = [each.episode for each in successes if not self._needs_rewrite(each.episode.trajectory)]
         helped = [each for each in successes if self._needs_rewrite(each.episode.trajectory)]

@@ -21,14 +21,11 @@ def play_references(per_family: int | None, context: StageContext) -> list[Episo
             jobs.append(guided_job(task, seed, sampling, from_reference=True))
     with context.recorder.progress(f"{context.name} references", len(jobs)) as advance:
         passed = [episode for episode in context.collector.play(jobs, advance) if episode.trajectory.verdict.success]
-    context.recorder.log("references", {"tasks": len(names), "played": len(jobs), "passed": len(passed)})
-    if len(passed) < len(names):
-        _log.warning(
-            "%s: of %d tasks, %d have no reference that fits the model's replies, and %d have one that fails when it "
-            "is typed in. They are left out.",
-            context.name,
-            len(names),
-            len(names) - len(jobs),
-            len(jobs) - len(passed),
-        )
+    context.recorder.log("references", {"tasks": len(names), "episodes": len(jobs), "passed": len(passed)})
+    for count, problem in (
+        (len(names) - len(jobs), "have no reference that is one shell script and fits rollout.max_reply_tokens"),
+        (len(jobs) - len(passed), "have a reference that fails when it is typed in"),
+    ):
+        if count:
+            _log.warning("%s: %d of %d tasks %s, and are left out", context.name, count, len(names), problem)
     return passed

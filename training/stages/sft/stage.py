@@ -42,19 +42,12 @@ class SftStage:
         return fine_tune(state, self._config, self._context, self._make_examples)
 
     def _make_examples(self) -> Iterator[dict[str, Any]]:
-        if self._config.references:
-            yield from self._from_references()
-        if self._config.data:
+        config, context = self._config, self._context
+        if config.references:
+            episodes = play_references(config.references_per_family, context)
+            yield from examples_of(episodes if context.hardware.ranks.is_main_process else ())
+        if config.data:
             yield from self._from_data()
-
-    def _from_references(self) -> Iterator[dict[str, Any]]:
-        context = self._context
-        if not (episodes := play_references(self._config.references_per_family, context)) and not self._config.data:
-            raise UserError(
-                f"{context.name}: references: no training task has one that can be used; raise "
-                "rollout.max_reply_tokens, or train on data"
-            )
-        return examples_of(episodes if context.hardware.ranks.is_main_process else ())
 
     def _from_data(self) -> Iterator[dict[str, Any]]:
         context, tally = self._context, self._tally
