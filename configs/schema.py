@@ -13,7 +13,7 @@ from .sandbox import SandboxConfig
 from .scale import ClusterConfig, ParallelConfig, VllmConfig
 from .section import Count, Section, Size, listed
 from .stage_kinds import AnyStageConfig, UserStageConfig
-from .stages import STORED, RigStageConfig, RprConfig, RsrConfig
+from .stages import STORED, RigStageConfig, RprConfig, RsrConfig, SftStageConfig
 from .steering import CheckpointsConfig, OptionalSteer
 from .tasks import EvalConfig, TasksConfig
 
@@ -230,6 +230,11 @@ class Recipe(Section):
                 raise ValueError(
                     f"stages[{index}].guidance: only termrise's own loop can be guided; remove it, or add termrise "
                     "to rollout.harness"
+                )
+            if isinstance(stage, SftStageConfig) and stage.references and OWN_LOOP not in usual:
+                raise ValueError(
+                    f"stages[{index}].references: only termrise's own loop can play them; train on data in the "
+                    "harness's format, or add termrise to rollout.harness"
                 )
             if isinstance(stage, RsrConfig):
                 for key, harnesses in (("discovery", stage.discovery.harness or usual), ("rewrite", usual)):

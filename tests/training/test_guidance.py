@@ -1,4 +1,4 @@
-"""Guided starts, refills, and the losses beside PPO's."""
+"""References, guided starts, refills, and the losses beside PPO's."""
 
 import json
 from dataclasses import replace
@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from scripted import episode, fence, read_lines, with_template
-from stages import EXIT, SOLVE, run
+from stages import EXIT, SOLVE, changed, run
 from termrise.configs.errors import UserError
 from termrise.configs.loader import load_recipe
 from termrise.configs.schema import RolloutConfig
@@ -158,6 +158,31 @@ def test_references_guide_only_by_choice_and_only_those_that_lend(make_context, 
     assert guided(references=True, references_per_family=2) == ([2] * 3, 2)
 
 
+def test_sft_trains_on_the_references_that_pass_and_counts_the_others(make_context, make_task, caplog):
+    scripts = {"good": "echo done > out.txt", "wrong": "echo wrong > out.txt", "broken": "if then fi ("}
+    tasks = [make_task(solved_by(script), name) for name, script in scripts.items()]
+    state, rows = run(context := make_context({"kind": "sft", "references": True}, [], tasks=tasks))
+    (example,) = read_lines(context.folder / "sft.jsonl")
+    taught = context.rollouts.policy.template.tokenizer.decode([label for label in example["labels"] if label >= 0])
+    assert (example["task"], taught, changed(context, state)) == ("good", SOLVE + EXIT, True)
+    assert (rows[0]["tasks"], rows[0]["episodes"], rows[0]["passed"], caplog.text.count("1 of 3 tasks")) == (3, 2, 1, 2)
+    assert context.recipe.stages[0].teachers(None) == ["the training tasks' reference solutions"]
+
+
+def test_sft_without_a_usable_reference_leaves_the_weights(make_context, make_task):
+    context = make_context({"kind": "sft", "references": True}, [], tasks=[make_task(solved_by("if then fi ("))])
+    assert not changed(context, run(context)[0])
+
+
+def test_sft_and_guidance_borrow_from_the_same_tasks(make_context, make_task):
+    tasks = [replace(make_task(solved_by("echo done > out.txt")), name=f"task-{n}") for n in range(9)]
+    keys = {"references": True, "references_per_family": 2}
+    run(context := make_context({"kind": "sft", **keys}, [], tasks=tasks))
+    guidance = Guidance(RprConfig(guidance=keys), replace(context, name="later"))
+    assert guidance.choose(0) == 2
+    assert {row["task"] for row in read_lines(context.folder / "sft.jsonl")} == set(guidance.help)
+
+
 def test_a_pass_of_an_earlier_stage_guides_without_its_failed_turns(make_context):
     context = make_context(STAGE | {"guidance": {"share": 0.5}}, [fence("false"), SOLVE, EXIT, *[EXIT] * 2])
     job = Job(context.pool.given[0], 0, Sampling(1.0))
@@ -252,6 +277,9 @@ def test_a_teacher_with_another_tokenizer_is_refused(tiny_folder, tokenizer, tmp
         (["stages.1.guidance.passes=false"], "nothing could guide"),
         (["stages.1.guidance.references_per_family=3"], "set references to true"),
         (["stages.1.guidance.share=0.01"], "no task would be guided"),
+        (["stages=[{kind: sft}]"], "there is nothing to train on"),
+        (["stages=[{kind: sft, data: a, references_per_family: 3}]"], "set references to true"),
+        (["stages=[{kind: sft, references: true}]", "rollout.harness=codex"], "only termrise's own loop can play"),
         (["stages.1.refills=1", "stages.1.rollouts_per_task=1"], "refills compares"),
     ],
 )

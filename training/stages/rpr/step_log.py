@@ -19,6 +19,7 @@ from ...steering.alarms import Alarms
 from .guidance import Guidance, is_guided
 
 _log = logging.getLogger(__name__)
+_COUNTS = ("episodes", "errors", "error_retries", "tampered")
 
 
 class StepLog:
@@ -27,11 +28,11 @@ class StepLog:
 
     @contextmanager
     def step(self, phase: str, episodes: Sequence[Episode], retries: Set[Episode]) -> Iterator[None]:
-        """Guided episodes and retries do not measure the policy, so most metrics leave them out."""
+        """Guided episodes and retries do not measure the policy, so only the counts include them."""
         context, recorder = self._context, self._context.recorder
         self._measured = [episode for episode in episodes if not (is_guided(episode) or episode in retries)]
         self._metrics, self._notes = episode_metrics(self._measured), dict[Episode, dict[str, Any]]()
-        self.add({"episodes": len(episodes)})
+        self.add({name: count for name, count in episode_metrics(episodes).items() if name in _COUNTS})
         if retries:
             passes = [episode.trajectory.verdict.success for episode in retries]
             self.add({"retries/episodes": len(passes), "retries/pass_rate": fmean(passes)})
