@@ -64,6 +64,8 @@ class DiscoveryConfig(Section):
     retries: Count = 0
     """How many times a round may [double its attempts](../how-to/exploration.md#retries) at the tasks that it has not
     solved. These come on top of `attempts`."""
+    openings: bool = False
+    """If true, half of the retries [start as most passes of their family did](../how-to/exploration.md#openings)."""
     favour_mixed: bool = False
     """If true, each round [favours the families](../how-to/exploration.md#retries) that pass only sometimes."""
     enough_per_family: Size | None = None
@@ -81,6 +83,10 @@ class DiscoveryConfig(Section):
     def _can_find(self) -> Self:
         if not self.attempts and not self.imported:
             raise ValueError("nothing would be found: raise attempts, or name successes in imported")
+        if self.openings and not self.retries:
+            raise ValueError("openings start only retries: set retries to 1 or more")
+        if self.openings and self.teacher:
+            raise ValueError("a teacher's replies cannot be started for it: set openings to false")
         return self
 
 

@@ -116,6 +116,7 @@ def _rsr(config: RsrConfig) -> Iterator[str]:
         f"scaffolds ({', '.join(scaffolds)})": scaffolds,
         "the tasks' hints": discovery.hints,
         "example episodes": discovery.examples,
+        "the first tokens of the model's own passes on like tasks": discovery.openings,
         "a teacher that played in the model's place": discovery.teacher,
         "imported successes": discovery.imported,
     }

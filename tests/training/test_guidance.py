@@ -280,6 +280,7 @@ def test_a_teacher_with_another_tokenizer_is_refused(tiny_folder, tokenizer, tmp
         (["stages=[{kind: sft}]"], "there is nothing to train on"),
         (["stages=[{kind: sft, data: a, references_per_family: 3}]"], "set references to true"),
         (["stages=[{kind: sft, references: true}]", "rollout.harness=codex"], "only termrise's own loop can play"),
+        (["stages.0.discovery.openings=true"], "set retries to 1"),
         (["stages.1.refills=1", "stages.1.rollouts_per_task=1"], "refills compares"),
     ],
 )

@@ -57,6 +57,21 @@ def test_discovery_keeps_one_success_of_a_retried_task_and_prefers_the_hardest(w
     ]
 
 
+@pytest.mark.parametrize(("known", "solved"), [(["a", "b"], ["a", "b", "new"]), (["a"], ["a"])])
+def test_a_retry_starts_as_the_passes_of_other_tasks_did(make_context, make_task, known, solved):
+    def reply(text):
+        name, begun = text.partition("Task ")[2].partition("<")[0], text.rpartition("assistant\n")[2]
+        if begun:
+            return fence(f"echo done > out.txt #{name}").removeprefix(begun)
+        return EXIT if "echo done" in text or name == "new" else fence(f"echo done > out.txt #{name}")
+
+    tasks = [make_task({"instruction.md": f"Task {name}"}, name) for name in (*known, "new")]
+    discovery = {"scaffolds": ["plain"], "attempts": len(tasks), "retries": 1, "openings": True}
+    run(context := make_context({"kind": "rsr", "discovery": discovery}, reply, tasks=tasks))
+    assert sorted(row["task"] for row in read_lines(context.folder / "sft.jsonl")) == solved
+    assert context.pool.latest("new")[0] == 0  # a pass with help is not the policy's own
+
+
 def test_with_retries_the_draw_prefers_a_failing_family_to_a_solved_one(with_tasks):
     stage = {"kind": "rsr", "discovery": {"scaffolds": ["plain"], "attempts": 8, "retries": 3, "favour_mixed": True}}
     pool = (context := with_tasks(stage, 0, 1)).pool

@@ -2,12 +2,13 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import cycle, product
 
 from ....configs.endpoints import EndpointConfig
+from ....configs.harness import OWN_LOOP
 from ....configs.plugins import resolve
 from ....configs.stages import DiscoveryConfig
 from ....envs.llm.openai_api import describe_counts
@@ -25,6 +26,8 @@ from ...rollout.scaffolds import SCAFFOLDS, Scaffold
 from ...run.trained_on import TEACHER
 from ...stage import StageContext
 from ..curriculum import chances_of_contrast
+from ..solutions import guided_job
+from .openings import Opening, openings
 
 _log = logging.getLogger(__name__)
 
@@ -74,7 +77,9 @@ def discover(config: DiscoveryConfig, context: StageContext, funnel: Counter[str
                 following = len(range(number + 1, config.attempts, config.rounds))
                 context.pool.look_ahead(following, context.seed("discovery", number + 1), weights)
             passed = _play(jobs, "discovery", context, funnel, advance)
-            found += [*passed, *_retry(_unsolved(jobs, passed), config.retries, context, funnel)]
+            found += passed
+            starts = _openings(found, context) if config.openings else {}
+            found += _retry(_unsolved(jobs, passed), config.retries, starts, context, funnel)
     if teacher:
         counts = sum(context.hardware.ranks.gather(teacher.client.counts), Counter())
         funnel.update({f"teacher_requests/{name}": counts[name] for name in teacher.client.counts})
@@ -105,16 +110,34 @@ def _play(
     return found
 
 
-def _retry(failed: Sequence[Job], retries: int, context: StageContext, funnel: Counter[str]) -> Iterator[Success]:
+def _openings(found: Sequence[Success], context: StageContext) -> dict[str, Opening]:
+    episodes = (success.episode for success in found)
+    plain = [each for each in episodes if each.trajectory.scaffold == Scaffold.name and not each.trajectory.harness]
+    return context.hardware.ranks.on_main_process(lambda: openings(plain))
+
+
+def _retry(
+    failed: Sequence[Job], retries: int, starts: Mapping[str, Opening], context: StageContext, funnel: Counter[str]
+) -> Iterator[Success]:
     """Each retry doubles the attempts at the tasks that have no success yet. A task keeps one success."""
     for retry in range(1, retries + 1):
         if not failed:
             return
         attempts = range(2 ** (retry - 1), 2**retry)
-        jobs = [replace(job, seed=context.seed("retry", job.seed, n)) for job in failed for n in attempts]
+        jobs = [
+            _again(job, context.seed("retry", job.seed, n), starts.get(job.task.family) if n % 2 else None)
+            for job in failed
+            for n in attempts
+        ]
         passed = _play(jobs, "retry", context, funnel, lambda: None)
         yield from {success.task.name: replace(success, retries=retry) for success in passed}.values()
         failed = _unsolved(failed, passed)
+
+
+def _again(job: Job, seed: int, opening: Opening | None) -> Job:
+    if opening and job.harness == OWN_LOOP:
+        return guided_job(job.task, seed, replace(job.sampling, forced=(opening,)), from_reference=False)
+    return replace(job, seed=seed)
 
 
 def _unsolved(jobs: Sequence[Job], passed: Sequence[Success]) -> list[Job]:

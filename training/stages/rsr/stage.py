@@ -9,7 +9,7 @@ from ....configs.harness import OWN_NAME
 from ....configs.stages import RsrConfig
 from ....envs.trajectory import Trajectory
 from ...rollout.episode import Episode
-from ...rollout.scaffolds import Scaffold
+from ...rollout.scaffolds import GuidedStart, Scaffold
 from ...stage import StageContext, State
 from ..sft.examples import examples_of
 from ..sft.trainer import fine_tune
@@ -20,6 +20,7 @@ from .runbook import Guided
 
 T = TypeVar("T")
 _log = logging.getLogger(__name__)
+_UNAIDED = (Scaffold.name, Guided.name, GuidedStart.name)  # they show no help, or only a runbook
 _STEPS = (
     "attempts",
     "successes",
@@ -64,7 +65,7 @@ class RsrStage:
     def _needs_rewrite(self, success: Trajectory) -> bool:
         trained_in = [harness.name for harness in self._context.recipe.rollout.harnesses]
         is_foreign = (success.harness or OWN_NAME) not in trained_in
-        return self._config.rewrite.enabled and (is_foreign or success.scaffold not in (Scaffold.name, Guided.name))
+        return self._config.rewrite.enabled and (is_foreign or success.scaffold not in _UNAIDED)
 
     def _best(self, items: Sequence[T], trajectory_of: Callable[[T], Trajectory]) -> list[T]:
         """Within `sft`'s bounds, each family's cleanest: those that ended by a claim, then the fewest failures."""
