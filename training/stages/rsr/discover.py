@@ -8,7 +8,7 @@ from functools import partial
 from itertools import cycle, product
 
 from ....configs.endpoints import EndpointConfig
-from ....configs.harness import OWN_LOOP
+from ....configs.harness import OWN_LOOP, OWN_NAME
 from ....configs.plugins import resolve
 from ....configs.stages import DiscoveryConfig
 from ....envs.llm.openai_api import describe_counts
@@ -111,8 +111,8 @@ def _play(
 
 
 def _openings(found: Sequence[Success], context: StageContext) -> dict[str, Opening]:
-    episodes = (success.episode for success in found)
-    plain = [each for each in episodes if each.trajectory.scaffold == Scaffold.name and not each.trajectory.harness]
+    own = (each.episode for each in found if each.episode.trajectory.harness in ("", OWN_NAME))
+    plain = [episode for episode in own if episode.trajectory.scaffold == Scaffold.name]
     return context.hardware.ranks.on_main_process(lambda: openings(plain))
 
 
