@@ -1,4 +1,4 @@
-# A 135M model through SFT on a few references, and then RSR and RPR twice, on two CPU cores or one GPU.
+# A 135M model through SFT on a few references, and then RSR and RPR twice, on a CPU or one GPU.
 run:
   deterministic: true
 model:

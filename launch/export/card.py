@@ -121,6 +121,8 @@ def _rsr(config: RsrConfig) -> Iterator[str]:
         "imported successes": discovery.imported,
     }
     yield f"Help in discovery: {'; '.join(what for what, given in helps.items() if given) or 'none'}."
+    if not (any(helps.values()) or discovery.harness):
+        return
     if not rewrite.enabled:
         yield "Helped successes were trained on as they were, with the help stripped."
         return
