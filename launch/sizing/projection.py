@@ -101,6 +101,9 @@ def assumptions(recipe: Recipe, pilot: Pilot) -> Iterator[str]:
             f"RSR uses all its attempts, and {pilot.discovery_rate:.0%} of them and of its re-executions pass. "
             "A runbook or a teacher's attempt costs one episode; imported successes are not counted."
         )
+    playing = (stage.discovery if isinstance(stage, RsrConfig) else stage for stage in recipe.stages)
+    if any(getattr(config, "retries", 0) for config in playing):
+        yield f"Retries are as many as if {pilot.discovery_rate:.0%} of attempts passed in every stage."
     if kinds & {"rsr", "sft"}:
         yield "An SFT example, or a dataset's row, costs what one episode of the actor's update did."
     if "rpr" in kinds:
