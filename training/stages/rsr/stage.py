@@ -20,7 +20,7 @@ from .runbook import Guided
 
 T = TypeVar("T")
 _log = logging.getLogger(__name__)
-_UNAIDED = (Scaffold.name, Guided.name, GuidedStart.name)  # they show no help, or only a runbook
+_NOT_REWRITTEN = (Scaffold.name, Guided.name, GuidedStart.name)  # they add no words, or only a runbook
 _STEPS = (
     "attempts",
     "successes",
@@ -65,7 +65,7 @@ class RsrStage:
     def _needs_rewrite(self, success: Trajectory) -> bool:
         trained_in = [harness.name for harness in self._context.recipe.rollout.harnesses]
         is_foreign = (success.harness or OWN_NAME) not in trained_in
-        return self._config.rewrite.enabled and (is_foreign or success.scaffold not in _UNAIDED)
+        return self._config.rewrite.enabled and (is_foreign or success.scaffold not in _NOT_REWRITTEN)
 
     def _best(self, items: Sequence[T], trajectory_of: Callable[[T], Trajectory]) -> list[T]:
         """Within `sft`'s bounds, each family's cleanest: those that ended by a claim, then the fewest failures."""
