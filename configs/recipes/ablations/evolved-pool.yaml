@@ -1,4 +1,4 @@
-# The same, with lineages that evolve as they are mastered.
-extends: fixed-pool.yaml
-pool: {scheduler: lineage, active: 16, block: 4, evolve_ahead: true}
-evolve: {effort: low}
+# The recipe `evolving`, as a branch of the quickstart.
+extends: evolving
+model:
+  name: HuggingFaceTB/SmolLM2-135M-Instruct

@@ -1,11 +1,13 @@
-# From RPR-2: more RPR on a pool so small that much of it is mastered.
-extends: five-stages.yaml
+# The same with no evolution, and with as many tasks, references and episodes.
+extends: evolved-pool.yaml
 tasks:
-  builtin: {train: 56}
+  builtin: {train: 224}
 stages:
+  - {kind: sft, references: true, lr: 1.0e-4, epochs: 1, batch_size: 4}
   - kind: rpr
-    steps: 12
+    steps: 4
     tasks_per_step: 32
     rollouts_per_task: 2
-    actor_lr: 1.5e-5
-    critic: {calibration_steps: 1, lr: 2.0e-4, head_lr: 5.0e-4, minibatches: 4}
+    success_weight: 0.5
+    actor_lr: 3.0e-5
+    critic: {cold_start: true, warmup_steps: 0, calibration_steps: 1, layers: 16, lr: 2.0e-4, head_lr: 5.0e-4, minibatches: 8}

@@ -1,0 +1,1 @@
+"""The ablations: each method against a control, over several seeds."""

@@ -1,0 +1,55 @@
+"""The arms, and which are compared on which tasks."""
+
+from typing import NamedTuple
+
+
+class Side(NamedTuple):
+    arm: str
+    stage: str | None = None
+    """Without one, its last."""
+
+
+class Comparison(NamedTuple):
+    title: str
+    first: Side
+    second: Side
+    tasks: str = "test"
+    """One of `task_sets.TASK_SETS`, or `test` for the runs' own evaluations."""
+
+    @property
+    def sides(self) -> tuple[Side, Side]:
+        return self.first, self.second
+
+
+_FIVE, _QUICKSTART, _EVOLVED, _FIXED = map(Side, ("five-stages", "quickstart", "evolved-pool", "fixed-pool"))
+PARENTS = {
+    "rsr-alone": Side(_FIVE.arm, "rsr-1"),
+    "fdr": Side(_FIVE.arm, "rsr-1"),
+    "fresh-critic": Side(_FIVE.arm, "rsr-2"),
+    "evolved-pool": _QUICKSTART,
+    "fixed-pool": _QUICKSTART,
+    **dict.fromkeys(("long-ppo", "long-grpo", "long-binary"), _EVOLVED),
+}
+"""The stage that each arm branches from. Other arms start from the base model."""
+TRAINS_ON = dict.fromkeys(("long-ppo", "long-grpo", "long-binary"), "four-steps-train")
+COMPARISONS = {
+    "ppo": Comparison("Five stages against PPO alone", _FIVE, Side("ppo-alone")),
+    "rsr": Comparison("Five stages against RSR alone", _FIVE, Side("rsr-alone")),
+    "rewrite": Comparison("Rewriting against SFT on raw successes", Side(_FIVE.arm, "rsr-1"), Side("raw-sft")),
+    "critic": Comparison("A carried critic against a fresh one", _FIVE, Side("fresh-critic")),
+    "reward": Comparison("SPR against FDR", Side(_FIVE.arm, "rpr-1"), Side("fdr")),
+    "evolve": Comparison("Evolved against fixed, on generations 1 to 3", _EVOLVED, _FIXED, "generations-1-3"),
+    "forgetting": Comparison("Evolved against fixed, on generation 0", _EVOLVED, _FIXED, "generation-0"),
+    "long": Comparison("PPO against its starting model", Side("long-ppo"), _EVOLVED, "four-steps"),
+    "grpo": Comparison("PPO against GRPO", Side("long-ppo"), Side("long-grpo"), "four-steps"),
+    "binary": Comparison("SPR against the binary reward", Side("long-ppo"), Side("long-binary"), "four-steps"),
+}
+
+
+def recipe_of(arm: str) -> str:
+    return arm if arm == _QUICKSTART.arm else f"ablations/{arm}"
+
+
+def with_forebears(arm: str) -> list[str]:
+    """The oldest first."""
+    return [*with_forebears(PARENTS[arm].arm), arm] if arm in PARENTS else [arm]
