@@ -18,7 +18,7 @@ def arm(*points, episodes=900):
 
 def results(**changed):
     return {
-        "termrise": arm(("base", 0, 3), ("rsr-1", 300, 150), ("rpr-1", 380, 165), ("rsr-2", 600, 180)),
+        "termrise": arm(("base", 0, 3), ("rsr-1", 90, 150), ("rpr-1", 170, 165), ("rsr-2", 600, 180)),
         "trl": arm(("a", 300, 5), ("b", 600, 9), ("c", 900, 20)),
         "trl-help": arm(("a", 300, 60), ("b", 600, 100), ("c", 900, 150)),
         "trl-rsr": arm(("a", 120, 155), ("b", 240, 160), episodes=640),
@@ -29,16 +29,16 @@ def results(**changed):
 @pytest.mark.parametrize(
     ("peer", "share", "won"),
     [
-        ([("c", 900, 150)], 1 / 3, True),
-        ([("c", 899, 150)], 300 / 899, False),
-        ([("c", 900, 151)], 380 / 900, False),
-        ([("b", 600, 150), ("c", 900, 150)], 1 / 2, False),
-        ([("b", 600, 150), ("c", 900, 40)], 1 / 2, False),
+        ([("c", 900, 150)], 0.1, True),
+        ([("c", 899, 150)], 90 / 899, False),
+        ([("c", 900, 151)], 170 / 900, False),
+        ([("b", 600, 150), ("c", 900, 150)], 90 / 600, False),
+        ([("b", 600, 150), ("c", 900, 40)], 90 / 600, False),
         ([("c", 900, 181)], None, False),
     ],
 )
 @pytest.mark.parametrize("better", ["trl", "trl_help"])
-def test_termrise_has_a_third_of_the_time_in_which_trl_first_reached_its_best(better, peer, share, won):
+def test_termrise_has_a_tenth_of_the_time_in_which_trl_first_reached_its_best(better, peer, share, won):
     verdicts = judge(results(**{"trl_help": arm(("c", 900, 20)), better: arm(*peer)}))
     assert verdicts.deciding.start == "base"
     assert verdicts.deciding.time_share == pytest.approx(share)
@@ -65,7 +65,9 @@ def test_the_engine_must_train_five_times_the_episodes(seconds, won):
     assert verdicts.speed_won is won
 
 
-@pytest.mark.parametrize(("missing", "race", "speed"), [("trl", None, False), ("termrise-grpo", True, None)])
+@pytest.mark.parametrize(
+    ("missing", "race", "speed"), [("trl-help", None, False), ("trl", True, False), ("termrise-grpo", True, None)]
+)
 def test_a_verdict_waits_for_its_arms(missing, race, speed):
     figures = {name: result for name, result in results().items() if name != missing}
     record = table.record(figures, judge(figures))

@@ -28,10 +28,11 @@ PARENTS = {
     "fresh-critic": Side(_FIVE.arm, "rsr-2"),
     "evolved-pool": _QUICKSTART,
     "fixed-pool": _QUICKSTART,
-    **dict.fromkeys(("long-ppo", "long-grpo", "long-binary"), _EVOLVED),
+    "long-start": _EVOLVED,
+    **dict.fromkeys(("long-ppo", "long-grpo", "long-binary"), Side("long-start")),
 }
 """The stage that each arm branches from. Other arms start from the base model."""
-TRAINS_ON = dict.fromkeys(("long-ppo", "long-grpo", "long-binary"), "four-steps-train")
+TRAINS_ON = dict.fromkeys(("long-start", "long-ppo", "long-grpo", "long-binary"), "four-steps-train")
 COMPARISONS = {
     "ppo": Comparison("Five stages against PPO alone", _FIVE, Side("ppo-alone")),
     "rsr": Comparison("Five stages against RSR alone", _FIVE, Side("rsr-alone")),
@@ -40,7 +41,7 @@ COMPARISONS = {
     "reward": Comparison("SPR against FDR", Side(_FIVE.arm, "rpr-1"), Side("fdr")),
     "evolve": Comparison("Evolved against fixed, on generations 1 to 3", _EVOLVED, _FIXED, "generations-1-3"),
     "forgetting": Comparison("Evolved against fixed, on generation 0", _EVOLVED, _FIXED, "generation-0"),
-    "long": Comparison("PPO against its starting model", Side("long-ppo"), _EVOLVED, "four-steps"),
+    "long": Comparison("PPO against its starting model", Side("long-ppo"), Side("long-start"), "four-steps"),
     "grpo": Comparison("PPO against GRPO", Side("long-ppo"), Side("long-grpo"), "four-steps"),
     "binary": Comparison("SPR against the binary reward", Side("long-ppo"), Side("long-binary"), "four-steps"),
 }

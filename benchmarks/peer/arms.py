@@ -27,7 +27,7 @@ ARMS = ("termrise", "search", "trl", "trl-help", "trl-rsr", "termrise-grpo")
 _ROLLOUTS = 8  # TRL's default group
 # From the base model, many small steps suit a run of minutes. From RSR-1, a step has 64 episodes, as in `hinted`.
 _TASKS_FROM_BASE, _TASKS_FROM_RSR = 4, 8
-_SEARCH_MINUTES, _RSR_MINUTES = 2, 4
+_RSR_MINUTES = 4
 _SHARED = {
     "run": ("seed",),
     "model": ("name", "freeze_embeddings", "freeze_layers", "lora"),
@@ -112,11 +112,11 @@ class Benchmark:
         return {**_read_run(self.run), "peak_gib": None}
 
     def _search(self) -> Result:
-        """With help, since a few minutes without it find too few successes to tell rates apart."""
+        """Each rate gets the whole race, and help, without which too few successes tell the rates apart."""
         trials = []
         for rate in self.rates:
             name, algorithm = f"search-{rate:g}", self._algorithm(_TASKS_FROM_BASE, rate)
-            setup = (self.recipe().model.name, algorithm, self._moments(_SEARCH_MINUTES, 1), _ROLLOUTS // 2)
+            setup = (self.recipe().model.name, algorithm, self._moments(RACE_MINUTES, 1), _ROLLOUTS // 2)
             trials.append(self._once(name, lambda name=name, setup=setup: self._train_trl(name, setup, "validation")))
         best = max(trials, key=lambda trial: (trial["points"][-1]["pass_rate"], trial["reward"]))
         return {"lr": best["lr"], "trials": trials}

@@ -71,7 +71,7 @@ def _notes(results: Results) -> Iterator[str]:
 
 
 def _verdicts(verdicts: Verdicts) -> Iterator[str]:
-    lines = [f"**TRL's best pass rate in a third of its time: {_WORDS[verdicts.race_won]}.**"]
+    lines = [f"**TRL's best pass rate in a tenth of its time: {_WORDS[verdicts.race_won]}.**"]
     if base := verdicts.from_base:
         lines.append(_race("the base model", base))
         if base.minutes < RACE_MINUTES:

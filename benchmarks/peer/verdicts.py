@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 RACE_MINUTES = 15
-TIME_SHARE, LEAST_GAIN, LEAST_SPEEDUP = 1 / 3, 0.10, 5
+TIME_SHARE, LEAST_GAIN, LEAST_SPEEDUP = 0.1, 0.10, 5
 _ROUNDING = 1e-9
 Results = Mapping[str, Mapping[str, Any]]
 
@@ -24,7 +24,7 @@ class Race:
     minutes: float
     """How long TRL was given."""
     best: Point
-    """TRL's best checkpoint; of equals, the earliest. Its time is the one that termrise may take a third of."""
+    """TRL's best checkpoint; of equals, the earliest. Its time is the one that termrise may take a tenth of."""
     gain: float
     reached: Point | None
     """termrise's first evaluation that is at least as good."""
@@ -69,9 +69,9 @@ def episodes_per_s(result: Mapping[str, Any]) -> float:
 
 def judge(results: Results) -> Verdicts:
     from_base = from_rsr = speedup = None
-    if {"termrise", "trl", "trl-help"} <= results.keys():
+    if {"termrise", "trl-help"} <= results.keys():
         start, *later = _points(results, "termrise")
-        from_base = _race(start, later, results, ["trl", "trl-help"])
+        from_base = _race(start, later, results, [arm for arm in ("trl", "trl-help") if arm in results])
     if {"termrise", "trl-rsr", "termrise-grpo"} <= results.keys():
         stages = _points(results, "termrise")
         start = next(point for point in stages if point.name == "rsr-1")

@@ -58,6 +58,8 @@ def discover(config: DiscoveryConfig, context: StageContext, funnel: Counter[str
     teacher = _Teacher(endpoint, context) if config.teacher and endpoint else None
     sampling = Sampling(config.temperature)
     kinds = [resolve(name, SCAFFOLDS, "discovery.scaffolds") for name in config.scaffolds]
+    if config.hints and set(kinds) == {Scaffold}:
+        _log.warning("%s: the plain scaffold shows no hints; add state-machine to discovery.scaffolds", context.name)
     examples = {kind: _examples(kind, config, context) for kind in kinds}
     settings = cycle(product(config.harness or context.recipe.rollout.harnesses, kinds))
     found: list[Success] = []
