@@ -3,9 +3,14 @@ import threading
 
 import pytest
 
-from benchmarks.ablations import BRANCHES, COMPARISONS, Result, contrast, keep, lanes, run_all, table
+from benchmarks.ablations.outcomes import Result, keep
+from benchmarks.ablations.plan import COMPARISONS, PARENTS, recipe_of, with_forebears
+from benchmarks.ablations.running import lanes, run_all
+from benchmarks.ablations.table import contrast, table
+from benchmarks.ablations.task_sets import four_steps
 from termrise.configs.loader import load_recipe, shipped
 from termrise.envs.folders import differences
+from termrise.envs.tasks.read import read_task
 
 
 def passing(count, n=100):
@@ -22,8 +27,8 @@ def test_differences_are_paired_and_seeds_that_disagree_widen_what_can_be_detect
 
 
 def test_every_arm_is_shipped_and_none_that_has_not_run_gets_a_figure(tmp_path):
-    arms = {f"ablations/{side.arm}" for _, *sides in COMPARISONS.values() for side in sides}
-    assert arms == {name for name in shipped() if name.startswith("ablations/")}
+    arms = {arm for each in COMPARISONS.values() for side in each.sides for arm in with_forebears(side.arm)}
+    assert set(map(recipe_of, arms)) == {"quickstart", *(name for name in shipped() if name.startswith("ablations/"))}
     assert table(tmp_path, COMPARISONS).count("not run") == len(COMPARISONS)
 
 
@@ -34,6 +39,23 @@ def test_seeds_that_were_kept_apart_make_one_table(tmp_path):
     reward, critic = table(tmp_path, ["reward", "critic"]).splitlines()[2:]
     assert "| 65.0%, 50.0% | 64, 64 | +15.0 (" in reward and "| +10.0 +20.0 (" in reward
     assert "| -5.0 | needs two seeds |" in critic
+
+
+def test_each_set_of_tasks_is_compared_on_its_own(tmp_path):
+    longer = [Result({"four": passed}, 64) for passed in (True, False)]
+    keep(tmp_path / "seed-0.json", {"reward": [passing(60), passing(50)], "grpo": longer})
+    reward, grpo = table(tmp_path, ["reward", "grpo"]).splitlines()[2:]
+    assert "| 60.0%, 50.0% |" in reward and "| 100.0%, 0.0% |" in grpo
+
+
+def test_long_tasks_have_four_steps_and_their_splits_share_none(tmp_path):
+    instructions = set()
+    for split in ("train", "test"):
+        four_steps(28, split, tmp_path / split)
+        tasks = list(map(read_task, (tmp_path / split).iterdir()))
+        assert [len(task.composition.steps) for task in tasks] == [4] * 28
+        instructions |= {task.instruction for task in tasks}
+    assert len(instructions) == 56
 
 
 def test_a_trunk_that_fails_says_why_and_starts_no_branch(tmp_path):
@@ -66,7 +88,21 @@ def test_runs_at_once_share_no_core():
     ],
 )
 def test_an_arm_differs_from_the_main_arm_only_in_what_it_tests(arm, index, keys):
-    own = load_recipe(f"ablations/{arm}", ["run.branch_from=parent"] * (arm in BRANCHES)).stages[0]
+    own = load_recipe(f"ablations/{arm}", ["run.branch_from=parent"] * (arm in PARENTS)).stages[0]
     listing = differences(load_recipe("hinted").stages[index].model_dump(), own.model_dump())
     changed = {line.split(":")[0].strip() for line in listing.splitlines()[1:]}
     assert {"rewrite" if key.startswith("rewrite.") else key for key in changed} == keys
+
+
+def test_the_fixed_pool_has_the_tasks_and_the_training_of_the_evolved_one():
+    evolved, fixed = (load_recipe(f"ablations/{pool}-pool") for pool in ("evolved", "fixed"))
+    evolve, *training = evolved.stages
+    assert list(fixed.stages) == training
+    assert fixed.tasks.builtin.train == evolved.tasks.builtin.train * (1 + evolve.generations)
+
+
+@pytest.mark.parametrize(("arm", "key"), [("long-grpo", "advantage"), ("long-binary", "reward")])
+def test_an_arm_on_long_tasks_differs_from_ppo_in_one_key(arm, key):
+    ppo, own = (load_recipe(recipe_of(name), ["run.branch_from=parent"]).stages[0] for name in ("long-ppo", arm))
+    ignored = {"critic"} if not own.uses_critic else set()
+    assert {name for name, value in own if value != getattr(ppo, name)} - ignored == {key}

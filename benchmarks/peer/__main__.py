@@ -27,9 +27,9 @@ def parse() -> argparse.Namespace:
     add("--out", type=Path, required=True, metavar="DIR", help="keeps each finished arm; the same command resumes")
     add("--only", nargs="*", choices=ARMS, default=ARMS, metavar="NAME", help=f"any of {', '.join(ARMS)}")
     add("--minutes", type=positive, help="each TRL training's length, in place of 15, or 4 for trl-rsr")
-    add("--recipe", default="sprint", help="termrise's stages, and both sides' model, tasks and limits")
+    add("--recipe", default="race", help="termrise's stages, and both sides' model, tasks and limits")
     add("--run", type=Path, metavar="RUN_DIR", help="a finished run of the recipe on this machine, for termrise's arm")
-    add("--rates", nargs="+", type=positive, default=(1e-4, 2e-4, 4e-4), metavar="LR", help="those of the search")
+    add("--rates", nargs="+", type=positive, default=(5e-5, 1e-4, 2e-4, 4e-4), metavar="LR", help="those of the search")
     add("--lr", type=positive, help="TRL's learning rate, in place of the search's and, from RSR-1, the recipe's")
     add(
         "--checkpoints",

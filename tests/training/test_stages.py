@@ -164,3 +164,10 @@ def test_the_actor_is_frozen_while_the_critic_warms_up_and_recalibrates(make_con
     assert [row["explained_variance"] for row in rows] == [None] * 4
     assert context.rollouts.policy.sampler.version == 1
     assert str(state.critic) != state.actor
+
+
+@pytest.mark.parametrize(("scaffolds", "warned"), [(["plain"], True), (["plain", "state-machine"], False)])
+def test_hints_that_no_scaffold_shows_are_warned_of(make_context, caplog, scaffolds, warned):
+    discovery = {"attempts": 2, "hints": True, "scaffolds": scaffolds}
+    run(make_context({"kind": "rsr", "discovery": discovery, "rewrite": {"enabled": False}}))
+    assert ("shows no hints" in caplog.text) is warned
