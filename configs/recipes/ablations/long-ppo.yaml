@@ -2,7 +2,7 @@
 extends: long-start.yaml
 stages:
   - kind: rpr
-    steps: 5
+    steps: 4
     tasks_per_step: 16
     rollouts_per_task: 4
     actor_lr: 2.0e-5
