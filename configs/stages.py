@@ -325,7 +325,8 @@ class EvolveStageConfig(StageConfig):
     which: Literal["all", "mastered"] = "all"
     """Which lineages to evolve: `all`, or the `mastered`, whose latest pass rate is above `pool.advance_above`."""
     max_tasks: Size | None = None
-    """The most tasks to evolve. They are chosen at random, in equal numbers from each family."""
+    """The most tasks to evolve. They are chosen at random, in equal numbers from each family. Without an author,
+    built-in tasks come first."""
 
     def describe(self) -> str:
         return f"{self.generations} more generations for {self.which} lineages; no training"

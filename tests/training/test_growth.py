@@ -113,6 +113,14 @@ def test_an_evolve_stage_is_not_evaluated_again_and_its_children_survive_a_resta
     assert sorted(row[pool["columns"].index("generation")] for row in pool["tasks"]) == [0, 0, 1, 1, 2]
 
 
+def test_tasks_that_need_an_author_do_not_take_an_evolve_stages_places(make_context, make_task, tmp_path):
+    own = read_task(write_task(next(generate(1, 0, None, ["delete-file"])), tmp_path / "own"))
+    others = [make_task(name=f"other-{number}") for number in range(8)]
+    context = make_context({"kind": "evolve", "max_tasks": 1}, tasks=[*others, own])
+    row = run(context)[1][-1]
+    assert (row["parents"], row["children"]) == (1, 1)
+
+
 @pytest.mark.slow
 def test_a_run_trains_on_evolved_and_rebuilt_tasks_with_their_roots(cli, train, easy_recipe, tmp_path):
     """The protocol writes `done` to out.txt whatever the model says, so roots pass and children fail."""

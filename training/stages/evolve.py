@@ -42,6 +42,10 @@ class BackgroundEvolver:
     def load_state_dict(self, state: list[str]) -> None:
         self._obstructed, self._begun = state, set(state)
 
+    def needs_author(self, name: str) -> bool:
+        """Whether the task cannot be evolved for lack of one."""
+        return not self._evolver.author and not self._evolver.can_evolve(self._context.pool.task(name))
+
     def start(self, names: Sequence[str], generations: int = 1, on_result: Callable[[], None] = lambda: None) -> None:
         pool, names = self._context.pool, [name for name in names if name not in self._begun]
         self._begun.update(names)
@@ -121,11 +125,13 @@ class EvolveStage:
         config, context, pool = self._config, self._context, self._context.pool
         names = [name for name in pool.leaves() if config.which == "all" or self._is_mastered(name)]
         names, families = sorted(names, key=context.seed), {name: pool.entries[name].family for name in names}
-        names = pool.admitted(balanced(names, families) if config.max_tasks else names, config.max_tasks)
+        evolver = BackgroundEvolver(context)
+        if config.max_tasks:
+            names = sorted(balanced(names, families), key=evolver.needs_author)
+        names = pool.admitted(names, config.max_tasks)
         if author := context.recipe.author:
             cost = estimate((size_of(pool.task(name).path), config.generations) for name in names)
             _log.info("%s: %s", context.name, cost.describe(author.token_budget))
-        evolver = BackgroundEvolver(context)
         with context.recorder.progress(context.name, len(names) * config.generations) as advance:
             evolver.start(names, config.generations, advance)
             metrics = evolver.take(wait=True, must_succeed=True)
