@@ -244,6 +244,9 @@ class RprConfig(StageConfig):
     """How many updates the actor gets in each pass over a step's episodes."""
     epochs: Size = 1
     """How many passes the actor makes over a step's episodes."""
+    negative_weight: NonNegative = 1.0
+    """The factor on negative advantages. [Below 1](../how-to/exploration.md#when-ppo-makes-the-model-worse), the actor
+    learns less from what went badly than from what went well."""
     success_weight: NonNegative = 0.0
     """The weight of a likelihood term on the episodes that passed, beside PPO's loss."""
     ratio_min: Fraction = 0.7

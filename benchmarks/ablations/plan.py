@@ -22,6 +22,7 @@ class Comparison(NamedTuple):
 
 
 _FIVE, _QUICKSTART, _EVOLVED, _FIXED = map(Side, ("five-stages", "quickstart", "evolved-pool", "fixed-pool"))
+_HARD_FIVE, _HARD_RSR = Side("hard-five-stages"), Side("hard-rsr-alone")
 PARENTS = {
     "rsr-alone": Side(_FIVE.arm, "rsr-1"),
     "fdr": Side(_FIVE.arm, "rsr-1"),
@@ -30,9 +31,11 @@ PARENTS = {
     "fixed-pool": _QUICKSTART,
     "long-start": _EVOLVED,
     **dict.fromkeys(("long-ppo", "long-grpo", "long-binary"), Side("long-start")),
+    _HARD_RSR.arm: Side(_HARD_FIVE.arm, "rsr-1"),
 }
 """The stage that each arm branches from. Other arms start from the base model."""
 TRAINS_ON = dict.fromkeys(("long-start", "long-ppo", "long-grpo", "long-binary"), "four-steps-train")
+TRAINS_ON |= dict.fromkeys((_HARD_FIVE.arm, _HARD_RSR.arm), "mixed-lengths-train")
 COMPARISONS = {
     "ppo": Comparison("Five stages against PPO alone", _FIVE, Side("ppo-alone")),
     "rsr": Comparison("Five stages against RSR alone", _FIVE, Side("rsr-alone")),
@@ -44,6 +47,8 @@ COMPARISONS = {
     "long": Comparison("PPO against its starting model", Side("long-ppo"), Side("long-start"), "four-steps"),
     "grpo": Comparison("PPO against GRPO", Side("long-ppo"), Side("long-grpo"), "four-steps"),
     "binary": Comparison("SPR against the binary reward", Side("long-ppo"), Side("long-binary"), "four-steps"),
+    "hard": Comparison("Five stages against RSR alone, on long tasks", _HARD_FIVE, _HARD_RSR, "four-steps"),
+    "easy": Comparison("The same, on the quickstart's tasks", _HARD_FIVE, _HARD_RSR, "generation-0"),
 }
 
 

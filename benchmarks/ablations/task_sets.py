@@ -44,10 +44,18 @@ def four_steps(count: int, seed: str, folder: Path) -> None:
                 break
 
 
+def _mixed_lengths(folder: Path) -> None:
+    """Enough that training seldom meets a task twice."""
+    four_steps(448, "train", folder)
+    for draft in generate(112, 0, "train"):
+        write_task(draft, folder)
+
+
 TASK_SETS: dict[str, Callable[[Path], None]] = {
     "generation-0": partial(_generation_0, 280),
     "generations-1-3": _generations_1_to_3,
     "four-steps-train": partial(four_steps, 112, "train"),
+    "mixed-lengths-train": _mixed_lengths,
     "four-steps": partial(four_steps, 112, "test"),
 }
 

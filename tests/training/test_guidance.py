@@ -239,6 +239,14 @@ def test_the_critic_learns_nothing_from_forced_tokens_and_can_have_its_own_lambd
     assert (estimate.advantages.tolist(), estimate.targets.tolist()) == ([0.5, 0.5], [1, 1])
 
 
+@pytest.mark.parametrize(("keys", "loss"), [({}, 1.0), ({"negative_weight": 0.25}, -0.5)])
+def test_only_negative_advantages_are_weighted(tiny, cpu, keys, loss):
+    batch = batch_of(actor := Actor(tiny, cpu), episode([5], [6, 7]))
+    batch.sampler_logprobs = logprobs(actor, batch)
+    result = update_actor(learner(actor, cpu), batch, torch.tensor([2.0, -4.0]), None, RprConfig(**keys))
+    assert result.update.loss == pytest.approx(loss, rel=1e-4)
+
+
 def test_each_epoch_is_another_update(tiny, cpu):
     trained = learner(actor := Actor(tiny, cpu), cpu, 1e-2)
     config = RprConfig(epochs=3, ratio_max=1.01)

@@ -69,6 +69,7 @@ def update_actor(
 ) -> ActorUpdate:
     # With one update the weights are still the step's first, so the training pass itself gives logp_old.
     known = None if config.minibatches * config.epochs == 1 else batch.predict(lambda pack: actor.model(pack)[0])
+    advantages = advantages.where(advantages >= 0, config.negative_weight * advantages)
     likelihood = _likelihood_weights(batch, config)
     policy_loss, seen = Plugin(config.loss, LOSSES, "loss", LOSS), advantages.new_zeros(4, len(advantages))
 
