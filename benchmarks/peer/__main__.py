@@ -29,7 +29,7 @@ def parse() -> argparse.Namespace:
     add("--minutes", type=positive, help="each TRL training's length, in place of 15, or 4 for trl-rsr")
     add("--recipe", default="race", help="termrise's stages, and both sides' model, tasks and limits")
     add("--run", type=Path, metavar="RUN_DIR", help="a finished run of the recipe on this machine, for termrise's arm")
-    add("--rates", nargs="+", type=positive, default=(5e-5, 1e-4, 2e-4, 4e-4), metavar="LR", help="those of the search")
+    add("--rates", nargs="+", type=positive, default=(2.5e-5, 5e-5, 1e-4, 2e-4), metavar="LR", help="for the search")
     add("--lr", type=positive, help="TRL's learning rate, in place of the search's and, from RSR-1, the recipe's")
     add(
         "--checkpoints",
