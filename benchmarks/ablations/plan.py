@@ -23,6 +23,7 @@ class Comparison(NamedTuple):
 
 _FIVE, _QUICKSTART, _EVOLVED, _FIXED = map(Side, ("five-stages", "quickstart", "evolved-pool", "fixed-pool"))
 _HARD_FIVE, _HARD_RSR = Side("hard-five-stages"), Side("hard-rsr-alone")
+_RIGGED, _UNRIGGED, _GUIDED = map(Side, ("rigged-pool", "unrigged-pool", "guided-pool"))
 PARENTS = {
     "rsr-alone": Side(_FIVE.arm, "rsr-1"),
     "fdr": Side(_FIVE.arm, "rsr-1"),
@@ -32,6 +33,7 @@ PARENTS = {
     "long-start": _EVOLVED,
     **dict.fromkeys(("long-ppo", "long-grpo", "long-binary"), Side("long-start")),
     _HARD_RSR.arm: Side(_HARD_FIVE.arm, "rsr-1"),
+    **dict.fromkeys((_RIGGED.arm, _UNRIGGED.arm, _GUIDED.arm), _HARD_FIVE),
 }
 """The stage that each arm branches from. Other arms start from the base model."""
 TRAINS_ON = dict.fromkeys(("long-start", "long-ppo", "long-grpo", "long-binary"), "four-steps-train")
@@ -49,6 +51,8 @@ COMPARISONS = {
     "binary": Comparison("SPR against the binary reward", Side("long-ppo"), Side("long-binary"), "four-steps"),
     "hard": Comparison("Five stages against RSR alone, on long tasks", _HARD_FIVE, _HARD_RSR, "four-steps"),
     "easy": Comparison("The same, on the quickstart's tasks", _HARD_FIVE, _HARD_RSR, "generation-0"),
+    "rig": Comparison("Rigged against unrigged, with no help", _RIGGED, _UNRIGGED, "broad"),
+    "guide": Comparison("Rigged against guided, with the same references", _RIGGED, _GUIDED, "broad"),
 }
 
 

@@ -12,7 +12,7 @@ from termrise.envs.seeds import derive_seed
 from termrise.envs.storage import atomically
 from termrise.envs.synthesis.families.catalogue import TRAINED
 from termrise.envs.synthesis.families.compose import compose
-from termrise.envs.synthesis.families.generate import generate
+from termrise.envs.synthesis.families.generate import generate, generate_broad
 from termrise.envs.synthesis.families.growth import grown
 from termrise.envs.tasks.write import write_task
 
@@ -51,12 +51,19 @@ def _mixed_lengths(folder: Path) -> None:
         write_task(draft, folder)
 
 
+def _broad(folder: Path) -> None:
+    """Eight of each broad family, from another seed than training's."""
+    for draft in generate_broad(152, 1):
+        write_task(draft, folder)
+
+
 TASK_SETS: dict[str, Callable[[Path], None]] = {
     "generation-0": partial(_generation_0, 280),
     "generations-1-3": _generations_1_to_3,
     "four-steps-train": partial(four_steps, 112, "train"),
     "mixed-lengths-train": _mixed_lengths,
     "four-steps": partial(four_steps, 112, "test"),
+    "broad": _broad,
 }
 
 
