@@ -11,7 +11,7 @@ from statistics import fmean
 
 from termrise.configs.sandbox import SandboxConfig
 from termrise.envs.tasks.read import read_tasks
-from termrise.training.evaluation.evaluate import compare
+from termrise.training.evaluation.evaluate import paired_gain
 from termrise.training.evaluation.results import read_results
 
 
@@ -19,11 +19,12 @@ def main():
     evaluation, *folders = map(Path, sys.argv[1:])
     results, rates = read_results(evaluation, SandboxConfig()).tasks, defaultdict(dict)
     for task in read_tasks(folders)[0]:
-        rates[task.generation][task.lineage] = results[task.name]["passes"] / results[task.name]["attempts"]
+        rates[task.generation][task.lineage] = results[task.name].rate
     for generation, own in sorted(rates.items()):
         row = {"generation": generation, "n": len(own), "pass_rate": fmean(own.values())}
-        if generation:
-            row |= {"vs_root": compare(rates[0], own), "vs_parent": compare(rates[generation - 1], own)}
+        for key, earlier in (("vs_root", 0), ("vs_parent", generation - 1)) if generation else ():
+            gain = paired_gain(rates.get(earlier, {}), own)
+            row[key] = gain and gain.model_dump()
         print(json.dumps(row))
 
 

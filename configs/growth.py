@@ -38,6 +38,9 @@ class PoolConfig(Section):
 class EvolveConfig(Section):
     directions: Annotated[tuple[Direction, ...], BeforeValidator(listed)] = Field(default=DIRECTIONS, min_length=1)
     """The ways in which evolution may make a task harder: any of `length`, `scenario` and `skill`."""
+    shuffle: bool = True
+    """If false, the directions are tried in the order given, which can [keep children within
+    reach](../how-to/evolution.md#smaller-steps)."""
     effort: Effort = "high"
     """The size of an edit. An author changes one (scenario, skill) pair at `low`, one span of pairs at `high`, and any
     pairs at `max`. Built-in evolution makes one edit, up to two neighbouring edits, or up to three."""

@@ -1,6 +1,8 @@
 """The benchmarks measure what they say. Their figures are not tested."""
 
+import importlib
 import json
+import pkgutil
 import subprocess
 import sys
 from pathlib import Path
@@ -8,12 +10,30 @@ from pathlib import Path
 import pytest
 import torch
 
-from benchmarks import lineages, utilisation
+import benchmarks
+from benchmarks import generations, lineages, utilisation
 from benchmarks.gpu_check.parts import Check
 from benchmarks.steps import packed_step, padded_step
 from benchmarks.workload import Workload, save_random
 
 SIZES = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2, "num_hidden_layers": 2, "vocab_size": 99}
+
+
+def test_every_benchmark_finds_what_it_imports():
+    names = [module.name for module in pkgutil.walk_packages(benchmarks.__path__, "benchmarks.")]
+    assert len([importlib.import_module(name) for name in names if not name.endswith("__main__")]) > 20
+
+
+def test_generations_are_compared_lineage_by_lineage(cli, tiny_folder, tmp_path, monkeypatch, capsys):
+    roots, children, out = (tmp_path / name for name in ("roots", "children", "out"))
+    cli("tasks", "generate", "-n", 2, "--out", roots)
+    cli("tasks", "evolve", roots, "--out", children)
+    limits = ["rollout.max_turns=1", "rollout.max_reply_tokens=2"]
+    cli("eval", tiny_folder, "--tasks", roots, "--tasks", children, "--out", out, *limits)
+    monkeypatch.setattr(sys, "argv", ["generations", *map(str, (out, roots, children))])
+    generations.main()
+    first, second = map(json.loads, capsys.readouterr().out.splitlines())
+    assert (first["n"], second["generation"], second["n"], second["vs_parent"]["gain"]) == (2, 1, 2, 0)
 
 
 def test_both_steps_do_the_same_work(cpu, tmp_path, monkeypatch):

@@ -51,6 +51,16 @@ def test_a_built_in_task_evolves_in_each_direction_without_a_model(direction, tm
     assert [name for name in changed if changed[name]] == [direction]
 
 
+def test_unshuffled_directions_are_tried_in_their_order(tmp_path):
+    parents = [builtin(family, tmp_path) for family in ("copy-file", "delete-file", "rename-file", "csv-total")]
+    keys = {"directions": ["skill", "scenario", "length"], "effort": "low"}
+    ordered, shuffled = (
+        [line.children[0].direction for line in evolve(parents, tmp_path / str(shuffle), shuffle=shuffle, **keys)]
+        for shuffle in (False, True)
+    )
+    assert ordered == ["skill", "skill", "skill", "scenario"] != shuffled  # no skill is above that of csv-total
+
+
 def test_the_command_resumes_falls_to_the_next_direction_and_names_what_needs_an_author(cli, tmp_path):
     parent = builtin("csv-total", tmp_path / "in")  # no skill is above its own
     shutil.copytree(EXAMPLES / "count-errors", tmp_path / "in/count-errors")

@@ -113,7 +113,8 @@ class Evolver:
         """`proven` is the parent, if it has only just been admitted."""
         seed = derive_seed(self._seed, "evolve", parent.name)
         directions = list(dict.fromkeys(self._config.directions))
-        random.Random(seed).shuffle(directions)
+        if self._config.shuffle:
+            random.Random(seed).shuffle(directions)
         tries, child, obstacle = list[Try](), None, ""
         with metered() as cost, self._validator.staging(parent, "parents") as folder:
             try:
