@@ -22,10 +22,9 @@ def main():
         rates[task.generation][task.lineage] = results[task.name].rate
     for generation, own in sorted(rates.items()):
         row = {"generation": generation, "n": len(own), "pass_rate": fmean(own.values())}
-        for key, earlier in (("vs_root", 0), ("vs_parent", generation - 1)) if generation else ():
-            gain = paired_gain(rates.get(earlier, {}), own)
-            row[key] = gain and gain.model_dump()
-        print(json.dumps(row))
+        if generation:
+            row |= {"vs_root": paired_gain(rates[0], own), "vs_parent": paired_gain(rates[generation - 1], own)}
+        print(json.dumps(row, default=dict))
 
 
 if __name__ == "__main__":

@@ -51,7 +51,7 @@ COMPARISONS = {
     "binary": Comparison("SPR against the binary reward", Side("long-ppo"), Side("long-binary"), "four-steps"),
     "hard": Comparison("Five stages against RSR alone, on long tasks", _HARD_FIVE, _HARD_RSR, "four-steps"),
     "easy": Comparison("The same, on the quickstart's tasks", _HARD_FIVE, _HARD_RSR, "generation-0"),
-    "rig": Comparison("Rigged against unrigged, with no help", _RIGGED, _UNRIGGED, "broad"),
+    "rig": Comparison("Rigged against a pool without help", _RIGGED, _UNRIGGED, "broad"),
     "guide": Comparison("Rigged against guided, with the same references", _RIGGED, _GUIDED, "broad"),
 }
 

@@ -1,4 +1,4 @@
-# From those five stages: two tasks of each broad family, which the model has never met. Each rig stage fits their help anew.
+# From hard-five-stages: two tasks of each broad family, which the model has never met. Each rig stage fits their help anew.
 extends: quickstart
 tasks:
   builtin: {train: 1, broad: 38, test: 1, unseen_phrasing: 0, unseen_family: 0}
