@@ -64,7 +64,8 @@ def test_every_package_is_shipped():
 
 
 @pytest.mark.parametrize(
-    "arguments", [["--help"], ["tasks", "generate", "--out", "x"], ["train", "smoke", "--dry-run"]]
+    "arguments",
+    [["--help"], ["tasks", "generate", "--out", "x"], ["train", "smoke", "cluster.check_fit=false", "--dry-run"]],
 )
 def test_quick_commands_do_not_import_torch(arguments, tmp_path):
     command = [sys.executable, "-X", "importtime", "-m", "termrise.launch", *arguments]

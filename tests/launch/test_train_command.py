@@ -31,7 +31,7 @@ def recipe_file(tmp_path, tiny_folder):
 
 
 def test_a_dry_run_prints_the_recipe_and_the_plan_and_writes_nothing(cli, tmp_path):
-    result = cli("train", "quickstart", "run.seed=7", "--dry-run", cwd=tmp_path)
+    result = cli("train", "quickstart", "run.seed=7", "cluster.check_fit=false", "--dry-run", cwd=tmp_path)
     assert (result.returncode, yaml.safe_load(result.stdout)["run"]["seed"]) == (0, 7)
     assert "#   rpr-2: " in result.stdout
     assert list(tmp_path.iterdir()) == []

@@ -1,7 +1,6 @@
 """Overlapped PPO, with a real tiny model as the sampler."""
 
 import asyncio
-import threading
 from contextlib import closing
 
 import pytest
@@ -27,9 +26,9 @@ CRITIC = "stages.0.critic={cold_start: true, warmup_steps: 0, calibration_steps:
 def test_no_token_is_staler_than_the_bound_and_no_episode_is_dropped(bound, train, easy_recipe, tmp_path, monkeypatch):
     def after_all_rollouts(queue, number, original=RolloutQueue.collect):
         """The slowest trainer there can be, which makes every episode as stale as is allowed."""
-        episodes, loop = original(queue, number), queue._context.rollouts._loop._loop
-        while any(task.get_coro().__name__ == "run" for task in asyncio.all_tasks(loop)):
-            threading.Event().wait(0.01)
+        episodes = original(queue, number)
+        for _, future in queue._under_way:
+            future.result()
         return episodes
 
     monkeypatch.setattr(RolloutQueue, "collect", after_all_rollouts)
