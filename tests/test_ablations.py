@@ -1,9 +1,12 @@
+import json
 import os
+import shutil
 import threading
+from pathlib import Path
 
 import pytest
 
-from benchmarks.ablations.outcomes import Result, keep
+from benchmarks.ablations.outcomes import Result, keep, kept
 from benchmarks.ablations.plan import COMPARISONS, PARENTS, recipe_of, with_forebears
 from benchmarks.ablations.running import lanes, run_all
 from benchmarks.ablations.table import contrast, table
@@ -62,6 +65,33 @@ def test_a_trunk_that_fails_says_why_and_starts_no_branch(tmp_path):
     assert not run_all(tmp_path, [0], ["reward"], ["run.sede=1"], jobs=2)
     assert [path.name for path in tmp_path.iterdir()] == ["five-stages-0.log"]
     assert "run.sede" in (tmp_path / "five-stages-0.log").read_text()
+
+
+def test_a_branch_is_compared_with_its_trunk_and_never_with_results_of_other_settings(
+    easy_recipe, make_task, tmp_path, monkeypatch
+):
+    out, recipe = tmp_path / "out", json.loads(Path(easy_recipe).read_text())
+    Path(easy_recipe).write_text(json.dumps(recipe | {"stages": recipe["stages"][:1]}))
+    shutil.copytree(tmp_path / "tasks", out / "tasks/mixed-lengths-train")
+    for name, reward in (("easy", 1), ("hopeless", 0)):
+        test = f"test -e /app/out.txt && r={reward} || r=0; echo $r > /logs/verifier/reward.txt"
+        files = {"instruction.md": f"This is {name}.", "tests/test.sh": test, "solution/solve.sh": None}
+        shutil.copytree(make_task(files, name, read=False), out / "tasks/four-steps" / name)
+    monkeypatch.setattr("benchmarks.ablations.running.recipe_of", lambda _: easy_recipe)
+    assert run_all(out, [0], ["hard"], [], jobs=1)
+    trunk, branch = kept(out / "seed-0.json")["hard"]
+    assert trunk.passed == branch.passed == {"easy": True, "hopeless": False}
+    assert branch.episodes == 2 * trunk.episodes > 0
+    (out / "seed-0.json").unlink()
+    assert not run_all(out, [0], ["hard"], ["stages.0.sft.lr=0.1"], jobs=1)
+    assert not (out / "seed-0.json").exists()
+
+
+def test_the_first_releases_outcomes_are_not_taken_for_todays_comparisons(tmp_path):
+    record = {"format_version": 1, "comparisons": {"rig": [["11", 8], ["10", 8]]}, "tasks": ["a", "b"]}
+    (tmp_path / "seed-0.json").write_text(json.dumps(record))
+    with pytest.raises(SystemExit, match="choose a new --out"):
+        table(tmp_path, ["rig"])
 
 
 def test_runs_at_once_share_no_core():

@@ -15,6 +15,7 @@ from benchmarks import generations, lineages, utilisation
 from benchmarks.gpu_check.parts import Check
 from benchmarks.steps import packed_step, padded_step
 from benchmarks.workload import Workload, save_random
+from termrise.envs.tasks.read import read_tasks
 
 SIZES = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2, "num_hidden_layers": 2, "vocab_size": 99}
 
@@ -24,16 +25,16 @@ def test_every_benchmark_finds_what_it_imports():
     assert len([importlib.import_module(name) for name in names if not name.endswith("__main__")]) > 20
 
 
-def test_generations_are_compared_lineage_by_lineage(cli, tiny_folder, tmp_path, monkeypatch, capsys):
-    roots, children, out = (tmp_path / name for name in ("roots", "children", "out"))
-    cli("tasks", "generate", "-n", 2, "--out", roots)
-    cli("tasks", "evolve", roots, "--out", children)
-    limits = ["rollout.max_turns=1", "rollout.max_reply_tokens=2"]
-    cli("eval", tiny_folder, "--tasks", roots, "--tasks", children, "--out", out, *limits)
-    monkeypatch.setattr(sys, "argv", ["generations", *map(str, (out, roots, children))])
-    generations.main()
-    first, second = map(json.loads, capsys.readouterr().out.splitlines())
-    assert (first["n"], second["generation"], second["n"], second["vs_parent"]["gain"]) == (2, 1, 2, 0)
+def test_generations_are_compared_lineage_by_lineage(cli, tmp_path):
+    cli("tasks", "generate", "-n", 2, "--out", tmp_path / "roots")
+    cli("tasks", "evolve", tmp_path / "roots", "--out", tmp_path / "children")
+    tasks = read_tasks(list(tmp_path.iterdir()))[0]
+    passes = {(tasks[0].lineage, 0), *((task.lineage, 1) for task in tasks)}
+    rates = {task.name: float((task.lineage, task.generation) in passes) for task in tasks}
+    roots, children = generations.by_generation(tasks, rates)
+    assert (roots["pass_rate"], children["pass_rate"], children["vs_parent"].gain) == (0.5, 1, 0.5)
+    without_a_child = [task for task in tasks if not task.generation or task.lineage == tasks[0].lineage]
+    assert list(generations.by_generation(without_a_child, rates))[1]["vs_parent"].gain == 0
 
 
 def test_both_steps_do_the_same_work(cpu, tmp_path, monkeypatch):

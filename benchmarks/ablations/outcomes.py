@@ -1,5 +1,6 @@
 """The file in which one seed's outcomes are kept, task by task."""
 
+import sys
 from typing import NamedTuple
 
 from termrise.envs.storage import read_record, stamped, write_text
@@ -16,6 +17,8 @@ class Result(NamedTuple):
 def kept(path):
     """By comparison, its two sides."""
     record, pairs = read_record(path), {}
+    if not isinstance(record["tasks"], dict):
+        sys.exit(f"{path}: it is from the first release, whose comparisons differ; choose a new --out")
     for name, pair in record["comparisons"].items():
         tasks = record["tasks"][COMPARISONS[name].tasks]
         pairs[name] = [Result({t: mark == "1" for t, mark in zip(tasks, marks, strict=True)}, n) for marks, n in pair]

@@ -52,6 +52,7 @@ COMPARISONS = {
     "hard": Comparison("Five stages against RSR alone, on long tasks", _HARD_FIVE, _HARD_RSR, "four-steps"),
     "easy": Comparison("The same, on the quickstart's tasks", _HARD_FIVE, _HARD_RSR, "generation-0"),
     "rig": Comparison("Rigged against a pool without help", _RIGGED, _UNRIGGED, "broad"),
+    "starts": Comparison("Guided against a pool without help", _GUIDED, _UNRIGGED, "broad"),
     "guide": Comparison("Rigged against guided, with the same references", _RIGGED, _GUIDED, "broad"),
 }
 

@@ -30,12 +30,14 @@ def run_all(out, seeds, names, keys, jobs):
             runs[arm, seed] = pool.submit(_run, out, arm, seed, keys, parent, sorted(sets))
     try:
         for _ in as_completed(runs.values()):
+            finished = {key for key, run in runs.items() if run.done() and run.result()}
             for seed in seeds:
                 pairs = {
                     name: [_result(out, side, seed, each.tasks) for side in each.sides]
                     for name, each in zip(names, chosen, strict=True)
+                    if all((side.arm, seed) in finished for side in each.sides)
                 }
-                keep(out / f"seed-{seed}.json", {name: pair for name, pair in pairs.items() if all(pair)})
+                keep(out / f"seed-{seed}.json", pairs)
     finally:
         pool.shutdown(cancel_futures=True)
     return all(run.result() for run in runs.values())
@@ -53,18 +55,17 @@ def _run(out, arm, seed, keys, parent, sets):
     run = out / f"{arm}-{seed}"
     if parent and not parent.result():
         return False
-    if not _stages(run):
-        keys = [*keys, f"run.seed={seed}", f"run.dir={run}"]
-        if parent:
-            origin = out / f"{PARENTS[arm].arm}-{seed}"
-            keys.append(f"run.branch_from={origin / 'stages' / _stages(origin, PARENTS[arm].stage)[-1]['name']}")
-        if arm in TRAINS_ON:
-            keys.append(f"tasks.path={_tasks(out, TRAINS_ON[arm])}")
-        if not _termrise(run, "train", recipe_of(arm), *keys):
-            return False
-    actor = run / _stages(run)[-1]["actor"]
-    due = {name: folder for name in sets if not ((folder := out / f"{run.name}-on-{name}") / "results.json").exists()}
-    return all(_termrise(run, "eval", actor, "--tasks", _tasks(out, name), "--out", due[name]) for name in due)
+    keys = [*keys, f"run.seed={seed}", f"run.dir={run}"]
+    if parent:
+        origin = out / f"{PARENTS[arm].arm}-{seed}"
+        keys.append(f"run.branch_from={origin / 'stages' / _stages(origin, PARENTS[arm].stage)[-1]['name']}")
+    if arm in TRAINS_ON:
+        keys.append(f"tasks.path={_tasks(out, TRAINS_ON[arm])}")
+    # Finished work gets its command too, which refuses a folder that was made with other settings.
+    if not _termrise(run, "train", recipe_of(arm), *keys):
+        return False
+    evaluate = ("eval", run / _stages(run)[-1]["actor"], "--repeats", 1)
+    return all(_termrise(run, *evaluate, "--tasks", _tasks(out, name), "--out", f"{run}-on-{name}") for name in sets)
 
 
 def _tasks(out, name):
@@ -83,14 +84,9 @@ def _termrise(run, *arguments):
 
 
 def _stages(run, last=None):
-    """Up to the one named, or all. Empty if the run has not got that far."""
-    if not (run / "summary.json").exists():
-        return []
+    """Of a finished run: up to the one named, or all."""
     stages = read_record(run / "summary.json")["stages"]
-    if not last:
-        return stages if len(stages) > len(read_record(run / "run.json")["recipe"]["stages"]) else []
-    names = [stage["name"] for stage in stages]
-    return stages[: names.index(last) + 1] if last in names else []
+    return stages[: [stage["name"] for stage in stages].index(last) + 1] if last else stages
 
 
 def _episodes(out, side, seed):
@@ -99,14 +95,10 @@ def _episodes(out, side, seed):
 
 
 def _result(out, side, seed, tasks):
-    """None if it has not got that far."""
     run = out / f"{side.arm}-{seed}"
-    if not (stages := _stages(run, side.stage)):
-        return None
     if tasks == "test":
-        passed = read_record(run / "stages" / stages[-1]["name"] / "passed.json")["passed"]
-    elif ((folder := out / f"{run.name}-on-{tasks}") / "results.json").exists():
-        passed = {name: task.rate for name, task in read_results(folder, SandboxConfig()).tasks.items()}
+        passed = read_record(run / "stages" / _stages(run, side.stage)[-1]["name"] / "passed.json")["passed"]
     else:
-        return None
+        results = read_results(out / f"{run.name}-on-{tasks}", SandboxConfig())
+        passed = {name: task.rate for name, task in results.tasks.items()}
     return Result(passed, _episodes(out, side, seed))
