@@ -83,6 +83,9 @@ def test_a_branch_is_compared_with_its_trunk_and_never_with_results_of_other_set
     assert trunk.passed == branch.passed == {"easy": True, "hopeless": False}
     assert branch.episodes == 2 * trunk.episodes > 0
     (out / "seed-0.json").unlink()
+    assert run_all(out, [0], ["hard"], [], jobs=1)
+    assert kept(out / "seed-0.json")["hard"] == [trunk, branch]
+    (out / "seed-0.json").unlink()
     assert not run_all(out, [0], ["hard"], ["stages.0.sft.lr=0.1"], jobs=1)
     assert not (out / "seed-0.json").exists()
 
@@ -92,6 +95,9 @@ def test_the_first_releases_outcomes_are_not_taken_for_todays_comparisons(tmp_pa
     (tmp_path / "seed-0.json").write_text(json.dumps(record))
     with pytest.raises(SystemExit, match="choose a new --out"):
         table(tmp_path, ["rig"])
+    with pytest.raises(SystemExit, match="choose a new --out"):
+        run_all(tmp_path, [0], ["reward"], ["run.sede=1"], jobs=1)
+    assert [path.name for path in tmp_path.iterdir()] == ["seed-0.json"]
 
 
 def test_runs_at_once_share_no_core():

@@ -25,6 +25,11 @@ def kept(path):
     return pairs
 
 
+def all_kept(out):
+    """Every seed's."""
+    return [kept(path) for path in sorted(out.glob("seed-*.json"))]
+
+
 def keep(path, pairs):
     """Adds to what the file has. A side's outcomes are one mark for each task of its set."""
     if not (pairs := (kept(path) if path.exists() else {}) | pairs):

@@ -10,7 +10,7 @@ from termrise.configs.sandbox import SandboxConfig
 from termrise.envs.storage import read_record
 from termrise.training.evaluation.results import read_results
 
-from .outcomes import Result, keep
+from .outcomes import Result, all_kept, keep
 from .plan import COMPARISONS, PARENTS, TRAINS_ON, recipe_of, with_forebears
 from .task_sets import task_set
 
@@ -21,6 +21,7 @@ def run_all(out, seeds, names, keys, jobs):
     """Whether every arm finished. One that fails stops only its branches."""
     chosen = [COMPARISONS[name] for name in names]
     arms = dict.fromkeys(arm for each in chosen for side in each.sides for arm in with_forebears(side.arm))
+    all_kept(out)  # outcomes that cannot be added to are refused before any training
     out.mkdir(parents=True, exist_ok=True)
     pool, runs = lanes(jobs), {}
     for seed in seeds:

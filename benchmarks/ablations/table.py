@@ -7,7 +7,7 @@ from scipy.stats import t
 
 from termrise.training.evaluation.intervals import paired_difference
 
-from .outcomes import kept, shared_tasks
+from .outcomes import all_kept, shared_tasks
 from .plan import COMPARISONS
 
 
@@ -35,7 +35,7 @@ def table(out, names):
 
     columns = ["Comparison", "Pass rates", "Episodes", "Difference (95% over tasks)", "By seed (95%)", "Could detect"]
     rows = [columns, ["---"] * len(columns)]
-    seeds = [kept(path) for path in sorted(out.glob("seed-*.json"))]
+    seeds = all_kept(out)
     for name in names:
         title, pairs = COMPARISONS[name].title, [seed[name] for seed in seeds if name in seed]
         if not pairs:
